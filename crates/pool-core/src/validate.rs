@@ -1,0 +1,141 @@
+//! The checks that need no account, in geth's order: the first failure is the one wallets see.
+
+use alloy_consensus::{Transaction, Typed2718};
+use alloy_eips::eip2718::Encodable2718;
+use alloy_eips::eip7594::MAX_BLOBS_PER_TX_FUSAKA;
+use alloy_primitives::U256;
+use revm_context_interface::cfg::gas::calculate_initial_tx_gas;
+
+use crate::{Fork, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Refusal, Rules, Sidecar, Signed, Tx, Wei};
+
+/// Guards against a wallet's slips. They apply to what arrives by RPC, and to nothing else.
+#[derive(Clone, Copy, Debug)]
+pub struct RpcPolicy {
+    /// The most that gas may cost a transaction, in wei.
+    pub fee_cap: Option<U256>,
+    /// Whether to accept signatures that are valid on every chain.
+    pub allow_unprotected: bool,
+}
+
+impl Default for RpcPolicy {
+    fn default() -> Self {
+        Self { fee_cap: Some(U256::from(10u64.pow(18))), allow_unprotected: false }
+    }
+}
+
+impl RpcPolicy {
+    /// Checks a decoded send of `size` bytes. Proofs are not verified here.
+    pub fn check(&self, tx: &Signed, size: usize) -> Result<(), Refusal> {
+        let fee = U256::from(tx.max_fee_per_gas()) * U256::from(tx.gas_limit());
+        if let Some(cap) = self.fee_cap.filter(|cap| fee > *cap) {
+            return Err(Refusal::FeeOverCap { fee: Wei::from(fee), cap: Wei::from(cap) });
+        }
+        if !self.allow_unprotected && !tx.is_replay_protected() {
+            return Err(Refusal::Unprotected);
+        }
+        if tx.is_eip4844() && size > MAX_BLOB_TX_SIZE {
+            return Err(Refusal::Oversized { size, limit: MAX_BLOB_TX_SIZE });
+        }
+        Ok(())
+    }
+}
+
+impl Rules {
+    /// Runs every check and recovers the sender. What is cheap to refuse costs no recovery.
+    pub fn validate(&self, signed: Signed) -> Result<Tx, Refusal> {
+        self.check_form(&signed)?;
+        let tx = Tx::recover(signed)?;
+        self.check_content(tx.signed())?;
+        Ok(tx)
+    }
+
+    /// Runs every check on a transaction that is already recovered.
+    pub fn check(&self, tx: &Tx) -> Result<(), Refusal> {
+        self.check_form(tx.signed())?;
+        self.check_content(tx.signed())
+    }
+
+    fn check_form(&self, tx: &Signed) -> Result<(), Refusal> {
+        let fork = self.fork.rules();
+        let (size, gas) = (tx.encode_2718_len(), tx.gas_limit());
+        if size > MAX_TX_SIZE {
+            return Err(Refusal::Oversized { size, limit: MAX_TX_SIZE });
+        }
+        if tx.ty() > fork.newest_type {
+            let needs = Fork::introducing(tx.ty()).ok_or(Refusal::UnknownType)?;
+            return Err(Refusal::TypeNotActive { tx_type: tx.ty(), needs });
+        }
+        let code_size = if tx.is_create() { tx.input().len() } else { 0 };
+        if let Some(limit) = fork.max_init_code.filter(|limit| code_size > *limit) {
+            return Err(Refusal::InitCodeTooLarge { size: code_size, limit });
+        }
+        if let Some(cap) = fork.max_tx_gas.filter(|cap| gas > *cap) {
+            return Err(Refusal::ExceedsGasCap { gas, cap });
+        }
+        if gas > self.gas_limit {
+            return Err(Refusal::ExceedsBlockGasLimit { limit: self.gas_limit });
+        }
+        if tx.priority_fee_or_price() > tx.max_fee_per_gas() {
+            return Err(Refusal::TipAboveFeeCap);
+        }
+        match tx.chain_id() {
+            Some(have) if have != self.chain_id => {
+                Err(Refusal::WrongChain { have, want: self.chain_id })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_content(&self, tx: &Signed) -> Result<(), Refusal> {
+        if tx.nonce() == u64::MAX {
+            return Err(Refusal::NonceMax);
+        }
+        let access_list = tx.access_list().map_or(&[][..], |list| &list.0);
+        let needed = calculate_initial_tx_gas(
+            self.fork.rules().spec,
+            tx.input(),
+            tx.is_create(),
+            access_list.len() as u64,
+            access_list.iter().map(|item| item.storage_keys.len() as u64).sum(),
+            tx.authorization_count().unwrap_or(0),
+            None,
+        );
+        let gas = tx.gas_limit();
+        if gas < needed.initial_total_gas() {
+            return Err(Refusal::IntrinsicGasTooLow { gas, needed: needed.initial_total_gas() });
+        }
+        if gas < needed.floor_gas {
+            return Err(Refusal::FloorGasTooLow { gas, needed: needed.floor_gas });
+        }
+        if tx.authorization_count() == Some(0) {
+            return Err(Refusal::NoAuthorizations);
+        }
+        if tx.max_fee_per_blob_gas() == Some(0) {
+            return Err(Refusal::ZeroBlobFeeCap);
+        }
+        match tx.blob_count() {
+            Some(0) => Err(Refusal::NoBlobs),
+            Some(count) if count > MAX_BLOBS_PER_TX_FUSAKA => {
+                Err(Refusal::TooManyBlobs { count, limit: MAX_BLOBS_PER_TX_FUSAKA })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Checks that `sidecar` commits to the blobs that `tx` names. Its proofs are left to the caller,
+/// since they take milliseconds and a trusted set-up.
+pub fn check_commitments(tx: &Tx, sidecar: &Sidecar) -> Result<(), Refusal> {
+    let named = tx.signed().blob_versioned_hashes().unwrap_or_default();
+    let commitments = sidecar.commitments().len();
+    if commitments != named.len() {
+        return Err(Refusal::CommitmentCount { commitments, hashes: named.len() });
+    }
+    let mut pairs = sidecar.versioned_hashes().zip(named).enumerate();
+    match pairs.find(|(_, (computed, named))| computed != *named) {
+        Some((index, (computed, &named))) => {
+            Err(Refusal::CommitmentMismatch { index, computed, named })
+        }
+        None => Ok(()),
+    }
+}

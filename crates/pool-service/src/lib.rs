@@ -1,0 +1,1 @@
+//! The running pool of txpoold: intake, journal, events, fates and relay.

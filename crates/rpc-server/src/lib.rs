@@ -1,0 +1,1 @@
+//! The JSON-RPC server of txpoold, over HTTP and WebSocket.

@@ -1,0 +1,147 @@
+//! The contract between the pool and a chain.
+//!
+//! The pool's head is the only head that clients see. A source may know newer blocks, so every read
+//! names the head that it is to be answered at: that is how a receipt, the used nonce and the block
+//! number come to appear together.
+
+use std::sync::Arc;
+
+use alloy_eips::BlockNumHash;
+use alloy_primitives::{Address, B256, TxHash};
+use async_trait::async_trait;
+use borsh::{BorshDeserialize, BorshSerialize};
+use futures_util::stream::BoxStream;
+use pool_core::{Account, Head};
+use serde_json::value::RawValue;
+
+/// A JSON-RPC error object.
+pub type RpcError = jsonrpsee::types::ErrorObjectOwned;
+
+/// The moves of a chain's head, in order. A source works ahead of its reader by a bounded amount,
+/// and retries by itself: an error item is one that no retry can mend, and stops the service.
+pub type Updates = BoxStream<'static, Result<ChainUpdate, SourceError>>;
+
+/// A source of blocks and account state.
+#[async_trait]
+pub trait ChainSource: Send + Sync + 'static {
+    /// Follows the chain onward from `applied`: the blocks that the pool has applied and that are
+    /// not yet final, oldest first, always with its head as the last. If they are no longer on the
+    /// chain, the first update says so. If there are none, the first update is the tip. Either way
+    /// an update comes as soon as the chain can be reached, without blocks if nothing is new.
+    fn follow(self: Arc<Self>, applied: Vec<BlockNumHash>) -> Updates;
+
+    /// The state of `addresses` after block `at`, in their order.
+    async fn accounts(
+        &self,
+        addresses: &[Address],
+        at: BlockNumHash,
+        priority: Priority,
+    ) -> Result<Vec<Account>, SourceError>;
+
+    /// The newest block that the source has heard of, without asking anyone. While the pool is
+    /// catching up this is where accounts are read, since nodes prune older state.
+    fn tip(&self) -> Option<BlockNumHash>;
+
+    /// Looks for a newer block now, and returns the newest. Concurrent callers share one look, which
+    /// starts after their call. [`Self::follow`] then delivers what it found without delay.
+    async fn look_for_tip(&self) -> Result<BlockNumHash, SourceError>;
+
+    /// The number of the block that holds each of `hashes`, if any does.
+    async fn locate(&self, hashes: &[TxHash]) -> Result<Vec<Option<u64>>, SourceError>;
+
+    /// Answers a read-only wallet method as if `head` were the newest block, or returns `None` if
+    /// the method is not served. `params` is a JSON array.
+    async fn request(
+        &self,
+        method: &str,
+        params: Option<&RawValue>,
+        head: &Head,
+    ) -> Option<Result<Box<RawValue>, RpcError>>;
+}
+
+/// What makes one chain differ from another. A store belongs to one chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct ChainId {
+    /// The id of EIP-155.
+    pub id: u64,
+    /// The hash of block 0, unless the source cannot tell: nodes prune history.
+    pub genesis: Option<B256>,
+}
+
+/// One move of the head.
+#[derive(Clone, Debug)]
+pub struct ChainUpdate {
+    /// The head after the move.
+    pub head: Head,
+    /// In a reorg, the highest block that both branches share. What was applied above it is void.
+    pub rewound_to: Option<u64>,
+    /// The new blocks, oldest first, ending with `head`. Empty if the head only went back or stayed.
+    pub blocks: Vec<Block>,
+    /// Whether blocks before `blocks` were passed over, so that fates must be told by
+    /// [`ChainSource::locate`].
+    pub skipped: bool,
+    /// Whose state may have changed.
+    pub touched: Touched,
+    /// The highest block that can no longer be reorged. Never above `head`.
+    pub finalized: u64,
+    /// `None` when `head` is the tip, as far as the source knows, and its state can be read.
+    pub catching_up: Option<Progress>,
+}
+
+/// The accounts that an update may have changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Touched {
+    /// These, and no others.
+    Exactly(Vec<Address>),
+    /// These senders and authorities. Beyond them any balance may have risen, and the balance and
+    /// nonce of any delegated account may have moved.
+    Signers(Vec<Address>),
+    /// Any.
+    Unknown,
+}
+
+/// How far a catch-up has come, in the terms of `eth_syncing`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub starting: u64,
+    pub highest: u64,
+}
+
+/// What the pool needs of a block.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub id: BlockNumHash,
+    /// The header as a `newHeads` subscription sends it.
+    pub header: Box<RawValue>,
+    pub transactions: Vec<BlockTx>,
+}
+
+/// A transaction in a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockTx {
+    pub hash: TxHash,
+    /// `None` where the source spared itself the recovery, as in a catch-up.
+    pub sender: Option<Address>,
+    pub nonce: u64,
+}
+
+/// Who is served when an upstream throttles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Heads, the relay and pooled senders: these wait their turn.
+    Essential,
+    /// The mirror and unknown senders: these are refused.
+    Sheddable,
+}
+
+/// Why a source gave no answer. No message holds more of a URL than scheme, host and port.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SourceError {
+    #[error("the upstreams are throttling requests; retry shortly")]
+    Throttled,
+    #[error("the chain cannot be read: {0}")]
+    Unavailable(String),
+    /// The source is set up wrongly or damaged. The message names the way out.
+    #[error("{0}")]
+    Fatal(String),
+}
