@@ -1,10 +1,9 @@
 //! What the pool knows of the chain: its head, and the accounts of its senders.
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, B256, TxHash, U256};
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::{Fork, Saved, Tx};
+use crate::{Fork, Saved};
 
 /// The newest block that the pool has applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -41,14 +40,6 @@ pub struct Fees {
     pub blob: u128,
 }
 
-impl Fees {
-    /// Whether `tx` offers enough to be included at these prices.
-    pub fn are_met_by(&self, tx: &Tx) -> bool {
-        tx.fee_cap() >= self.base
-            && tx.signed().max_fee_per_blob_gas().is_none_or(|cap| cap >= self.blob)
-    }
-}
-
 /// A sender's state at some block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Account {
@@ -77,7 +68,7 @@ pub struct HeadUpdate {
     pub head: Head,
     /// Transactions of the new blocks, in order. Those of unknown senders are ignored.
     pub mined: Vec<Mined>,
-    /// State at `head` of the senders that may have changed, and of every sender in `lost`.
+    /// State at `head` of the senders that may have changed.
     /// A sender that is left out keeps its balance, and its nonce follows `mined`.
     pub accounts: Vec<(Address, Account)>,
     /// Transactions that a reorg took off the chain. They return whatever the limits on locals.

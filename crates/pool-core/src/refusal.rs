@@ -1,5 +1,7 @@
 //! Why a transaction is not admitted. The messages begin with geth's, since wallets match on them.
 
+use std::fmt;
+
 use alloy_primitives::{Address, B256};
 
 use crate::{Fork, Wei};
@@ -73,19 +75,8 @@ pub enum Refusal {
     NonceTooLow { nonce: u64, account_nonce: u64, next_nonce: u64 },
     #[error("nonce too high: tx nonce {nonce}, gapped nonce {next_nonce}")]
     NonceTooHigh { nonce: u64, next_nonce: u64 },
-    #[error(
-        "insufficient funds for gas * price + value: balance {balance}, {}, overshot {shortfall}",
-        spending(*committed, *cost, *replaced)
-    )]
-    InsufficientFunds {
-        balance: Wei,
-        /// What the sender's other transactions claim; zero if this one alone costs too much.
-        committed: Wei,
-        cost: Wei,
-        /// The cost of the transaction that this one would replace.
-        replaced: Option<Wei>,
-        shortfall: Wei,
-    },
+    #[error("insufficient funds for gas * price + value: {0}")]
+    InsufficientFunds(Box<Overdraft>),
     #[error("in-flight transaction limit reached for delegated accounts")]
     InFlightLimit,
     #[error("gapped-nonce tx from delegated accounts")]
@@ -118,10 +109,35 @@ impl Refusal {
             self,
             Self::NonceTooLow { .. }
                 | Self::NonceTooHigh { .. }
-                | Self::InsufficientFunds { .. }
+                | Self::InsufficientFunds(_)
                 | Self::InFlightLimit
                 | Self::DelegatedGap { .. }
         )
+    }
+}
+
+/// The sums behind a refusal for lack of funds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Overdraft {
+    pub balance: Wei,
+    /// What the sender's pending transactions and lower nonces claim.
+    pub committed: Wei,
+    pub cost: Wei,
+    /// The part of `committed` that the transaction would replace.
+    pub replaced: Option<Wei>,
+    pub shortfall: Wei,
+}
+
+impl fmt::Display for Overdraft {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { balance, committed, cost, replaced, shortfall } = *self;
+        let spending = match replaced {
+            _ if committed == replaced.unwrap_or_default() => format!("tx cost {cost}"),
+            Some(old) => format!("queued cost {committed}, tx bumped {}", cost.saturating_sub(old)),
+            None => format!("queued cost {committed}, tx cost {cost}"),
+        };
+        write!(f, "balance {balance}, {spending}, overshot {shortfall}")
     }
 }
 
@@ -160,12 +176,4 @@ pub enum Limit {
 
 fn ether(wei: &Wei) -> f64 {
     f64::from(wei) / 1e18
-}
-
-fn spending(committed: Wei, cost: Wei, replaced: Option<Wei>) -> String {
-    match replaced {
-        _ if committed.is_zero() => format!("tx cost {cost}"),
-        Some(old) => format!("queued cost {committed}, tx bumped {}", cost.saturating_sub(old)),
-        None => format!("queued cost {committed}, tx cost {cost}"),
-    }
 }

@@ -6,7 +6,7 @@ use alloy_eips::eip2718::{Decodable2718, Eip2718Error, Encodable2718};
 use alloy_eips::eip4844::BYTES_PER_BLOB;
 use alloy_eips::eip7594::BlobTransactionSidecarVariant;
 use alloy_primitives::ruint::Uint;
-use alloy_primitives::{Address, B256, Signature, TxHash};
+use alloy_primitives::{Address, B256, Signature, TxHash, U160};
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 use secp256k1::{Message, SECP256K1};
 
@@ -215,6 +215,17 @@ impl Key {
     /// The key of `sender`'s transaction with this `nonce`.
     pub const fn new(sender: Address, nonce: u64) -> Self {
         Self { sender, nonce }
+    }
+
+    /// The next key in order.
+    pub fn successor(self) -> Option<Self> {
+        match self.nonce.checked_add(1) {
+            Some(nonce) => Some(Self::new(self.sender, nonce)),
+            None => Some(Self::new(
+                U160::from_be_bytes(self.sender.0.0).checked_add(U160::ONE)?.into(),
+                0,
+            )),
+        }
     }
 
     /// The keys of `sender` from `nonce` upwards.

@@ -5,6 +5,7 @@
 //! with our own `fdatasync` of the log file, and values are kept so small that no page spills into
 //! `blobs/`, where recovery would skip a lost one without a word.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::ops::RangeBounds;
@@ -40,7 +41,7 @@ pub enum DiskError {
 
 /// Writes that take effect together or not at all.
 #[derive(Default)]
-pub struct Batch(sled::Batch);
+pub struct Batch(BTreeMap<Vec<u8>, Option<sled::IVec>>);
 
 impl Batch {
     /// Stores `value` under a `key` that is not in use. Keys that share their first byte must have
@@ -48,7 +49,7 @@ impl Batch {
     pub fn insert(&mut self, key: &[u8], value: &[u8]) {
         let pieces = value.chunks(PIECE_SIZE).chain(value.is_empty().then_some(value));
         for (index, piece) in (0..=u16::MAX).zip(pieces) {
-            self.0.insert([key, &index.to_be_bytes()].concat(), piece);
+            self.0.insert([key, &index.to_be_bytes()].concat(), Some(piece.into()));
         }
     }
 }
@@ -113,19 +114,28 @@ impl Disk {
 
     /// Applies `batch`, and returns once a sync covers it. After an error its fate is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
-        self.db.apply_batch(batch.0).map_err(|error| classify(&self.path, error))?;
+        let mut writes = sled::Batch::default();
+        for (key, value) in batch.0 {
+            match value {
+                Some(value) => writes.insert(key, value),
+                None => writes.remove(key),
+            }
+        }
+        self.db.apply_batch(writes).map_err(|error| classify(&self.path, error))?;
         self.db.flush().map_err(|error| classify(&self.path, error))?;
         self.log.sync_data().map_err(|source| DiskError::Io { path: self.path.clone(), source })
     }
 
-    /// Makes `batch` delete the stored keys in `range`.
-    pub fn delete<'k>(
+    /// Makes `batch` delete the keys in `range`, whether they are stored or it has inserted them.
+    pub fn delete(
         &self,
         batch: &mut Batch,
-        range: std::ops::Range<&'k [u8]>,
+        range: std::ops::Range<&[u8]>,
     ) -> Result<(), DiskError> {
+        let inserted = batch.0.range_mut(range.start.to_vec()..range.end.to_vec());
+        inserted.for_each(|(_, value)| *value = None);
         for key in self.db.range(range).keys() {
-            batch.0.remove(key.map_err(|error| classify(&self.path, error))?);
+            batch.0.insert(key.map_err(|error| classify(&self.path, error))?.to_vec(), None);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! crate of its own; this crate has what every source shares.
 
 pub mod disk;
+pub mod params;
 mod schedule;
 mod source;
 

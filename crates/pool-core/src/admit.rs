@@ -1,0 +1,271 @@
+//! Admission. Everything is decided before anything is changed, so a refusal needs no undoing and a
+//! refused replacement evicts nobody.
+
+use std::sync::Arc;
+
+use alloy_consensus::Transaction;
+
+use crate::pool::{Entry, sender_mut};
+use crate::sender::Sender;
+use crate::{
+    Account, Bid, Changes, Config, Key, Limit, Origin, Overdraft, Pool, Reason, Refusal, State,
+    Step, Time, Tx, Wei,
+};
+
+/// Replacing a blob transaction makes the network carry its blobs again, so it costs more.
+const BLOB_PRICE_BUMP: u64 = 100;
+const MAX_BLOB_TXS_PER_SENDER: usize = 16;
+const MAX_UNMINABLE_PER_SENDER: usize = 4096;
+const MAX_UNMINABLE_BYTES_PER_SENDER: usize = 8 << 20;
+
+/// A transaction under judgement, with the facts that the checks share.
+pub(crate) struct Newcomer<'a> {
+    pub(crate) tx: &'a Tx,
+    pub(crate) sender: &'a Sender,
+    pub(crate) replaces: Option<&'a Entry>,
+    origin: Origin,
+    local: bool,
+}
+
+impl Newcomer<'_> {
+    /// Whether it would join the queue rather than the run.
+    pub(crate) fn is_gapped(&self) -> bool {
+        self.tx.nonce() > self.sender.run_end
+    }
+
+    /// What it adds to a total, given what each transaction counts for.
+    pub(crate) fn growth(&self, measure: impl Fn(&Tx) -> usize) -> usize {
+        measure(self.tx).saturating_sub(self.replaces.map_or(0, |old| measure(&old.tx)))
+    }
+}
+
+/// What admitting a newcomer takes.
+struct Plan {
+    local: bool,
+    unminable: bool,
+    victims: Vec<Key>,
+}
+
+impl Pool {
+    /// Admits `tx`. A refusal leaves the pool as it was.
+    ///
+    /// `account` is the sender's state at the head or later. While a sender has something pooled, the
+    /// pool goes by its [own copy](Self::account) of the balance.
+    pub fn add(
+        &mut self,
+        tx: Arc<Tx>,
+        origin: Origin,
+        account: Account,
+        now: Time,
+    ) -> Result<Changes, Refusal> {
+        let key = tx.key();
+        let plan = self.judge(&tx, origin, account)?;
+        Ok(self.operate(now, |pool| {
+            pool.enrol(key.sender, account, plan.local);
+            if pool.by_hash.contains_key(&tx.hash()) {
+                pool.adopt(key, plan.local, Some(origin));
+                return pool.settle(key.sender);
+            }
+            pool.take(key, State::Replaced(tx.hash()));
+            if plan.unminable {
+                sender_mut(&mut pool.senders, key.sender).mark_unminable(key.nonce, tx.size());
+            }
+            pool.insert(tx, origin, Step::Arrived, None);
+            pool.discard_all(plan.victims, Reason::Evicted);
+            pool.settle(key.sender);
+            pool.enforce_limits(Some(key));
+        }))
+    }
+
+    fn judge(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
+        let stranger;
+        let sender = match self.senders.get(&tx.sender()) {
+            Some(sender) => sender,
+            None => {
+                stranger = Sender::new(account, false);
+                &stranger
+            }
+        };
+        let local = sender.local || self.config.makes_local(&tx.sender(), origin);
+        let replaces = if sender.count > 0 { self.entries.get(&tx.key()) } else { None };
+        let newcomer = Newcomer { tx, sender, replaces, origin, local };
+
+        if let Some(same) = replaces.filter(|old| old.tx.hash() == tx.hash()) {
+            // A client that sends what was only mirrored is owed all that a first send gets.
+            if origin == Origin::Mirror || same.origin == Origin::Rpc {
+                return Err(Refusal::AlreadyKnown);
+            }
+            self.check_blob_room(&newcomer)?;
+            self.check_local_room(&newcomer)?;
+            return Ok(Plan { local, unminable: false, victims: Vec::new() });
+        }
+
+        self.head.rules.check(tx)?;
+        self.check_price_floor(&newcomer)?;
+        let account_nonce = account.nonce.max(sender.account.nonce);
+        if tx.nonce() < account_nonce {
+            let next_nonce = sender.run_end.max(account_nonce);
+            return Err(Refusal::NonceTooLow { nonce: tx.nonce(), account_nonce, next_nonce });
+        }
+        self.check_funds(&newcomer)?;
+        if !local {
+            self.check_delegation(&newcomer)?;
+        }
+        check_blob_rules(&newcomer)?;
+        if let Some(old) = replaces {
+            check_bump(tx, self.config.replacement_bid(&old.tx))?;
+        }
+        self.check_blob_room(&newcomer)?;
+        self.check_local_room(&newcomer)?;
+        if !local {
+            let victims = self.choose_victims(&newcomer)?;
+            self.check_not_cut_at_once(&newcomer)?;
+            return Ok(Plan { local, unminable: false, victims });
+        }
+        let unminable = self.check_unminable_room(&newcomer)?;
+        Ok(Plan { local, unminable, victims: Vec::new() })
+    }
+
+    fn check_price_floor(&self, Newcomer { tx, local, .. }: &Newcomer) -> Result<(), Refusal> {
+        let (min_tip, base_fee) = (self.config.price_limit, self.head.fees.base);
+        if !local && tx.tip() < min_tip {
+            return Err(Refusal::TipBelowMinimum { tip: tx.tip(), min_tip });
+        }
+        // It could never be mined, and an account without funds could send any number of them.
+        if tx.fee_cap() == 0 && base_fee > 0 {
+            return Err(Refusal::ZeroFeeCap { base_fee });
+        }
+        Ok(())
+    }
+
+    /// The balance must cover the newcomer with all that is pending and every lower nonce, so that a
+    /// bump never demotes what follows it.
+    fn check_funds(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
+        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+        let (balance, cost) = (sender.balance(), tx.cost());
+        if sender.total_cost + cost <= balance {
+            return Ok(());
+        }
+        let committed: Wei = if newcomer.is_gapped() {
+            self.entries_below(tx.key()).map(|entry| entry.tx.cost()).sum()
+        } else {
+            sender.run_cost
+        };
+        let replaced = replaces.filter(|old| old.is_pending()).map(|old| old.tx.cost());
+        let needed = committed + cost - replaced.unwrap_or_default();
+        let shortfall = needed.saturating_sub(balance);
+        if shortfall.is_zero() {
+            return Ok(());
+        }
+        let overdraft = Overdraft { balance, committed, cost, replaced, shortfall };
+        Err(Refusal::InsufficientFunds(Box::new(overdraft)))
+    }
+
+    /// Code can spend a delegated account's balance and nonces at any time, and so void all that it
+    /// has pooled at no cost. A remote one therefore gets a single slot.
+    fn check_delegation(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
+        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+        let delegated =
+            sender.account.delegated || self.tx_index.authorities.contains_key(&tx.sender());
+        if delegated && replaces.is_none() {
+            if sender.pending() > 0 {
+                return Err(Refusal::InFlightLimit);
+            }
+            if newcomer.is_gapped() {
+                return Err(Refusal::DelegatedGap { next_nonce: sender.run_end });
+            }
+        }
+        let reserved = tx.authorities().iter().find(|authority| {
+            self.senders.get(*authority).is_some_and(|held| held.count > 1 || held.blob_txs > 0)
+        });
+        reserved.map_or(Ok(()), |&authority| Err(Refusal::AuthorityReserved { authority }))
+    }
+
+    fn check_blob_room(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
+        let held = |origin, tx: &Tx| if origin == Origin::Rpc { tx.blob_bytes() } else { 0 };
+        let freed = newcomer.replaces.map_or(0, |old| held(old.origin, &old.tx));
+        let growth = held(newcomer.origin, newcomer.tx).saturating_sub(freed);
+        fits(self.tx_index.blob_bytes, growth, self.config.blob_cap, Limit::BlobData)
+    }
+
+    /// Locals are bounded by refusing newcomers, never by dropping what was acknowledged.
+    fn check_local_room(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
+        if !newcomer.local {
+            return Ok(());
+        }
+        let mut growth = newcomer.growth(Tx::size);
+        if !newcomer.sender.local {
+            growth +=
+                self.entries_from(newcomer.tx.sender(), 0).map(|e| e.tx.size()).sum::<usize>();
+        }
+        fits(self.tx_index.local_bytes, growth, self.config.local_cap, Limit::LocalCap)
+    }
+
+    /// What cannot be mined costs its sender nothing, so it gets a share of the room and no more.
+    /// Returns whether the newcomer counts against that share.
+    fn check_unminable_room(&self, newcomer: &Newcomer) -> Result<bool, Refusal> {
+        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+        let unminable = newcomer.is_gapped()
+            || !self.head.fees.are_met_by(tx)
+            || sender.first_unminable().is_some_and(|first| first < tx.nonce());
+        // A bump of what was minable when it came is no worse than what it replaces.
+        if !unminable || (replaces.is_some() && !sender.is_unminable(tx.nonce())) {
+            return Ok(false);
+        }
+        let (added, growth) = (usize::from(replaces.is_none()), newcomer.growth(Tx::size));
+        let own = Limit::SenderUnminable;
+        fits(sender.unminable_count(), added, MAX_UNMINABLE_PER_SENDER, own)?;
+        fits(sender.unminable_bytes, growth, MAX_UNMINABLE_BYTES_PER_SENDER, own)?;
+        let share = self.config.local_cap / 4;
+        fits(self.sender_index.unminable_bytes, growth, share, Limit::Unminable)?;
+        Ok(true)
+    }
+}
+
+/// What adds nothing always fits, even where a reorg or a lowered limit has left `used` too high.
+fn fits(used: usize, growth: usize, cap: usize, limit: Limit) -> Result<(), Refusal> {
+    if growth > 0 && used + growth > cap { Err(Refusal::PoolFull(limit)) } else { Ok(()) }
+}
+
+/// Nodes keep blob transactions in a pool apart, which takes no gaps, and a sender may be in only
+/// one of the two. What breaks these rules could not be relayed.
+fn check_blob_rules(newcomer: &Newcomer) -> Result<(), Refusal> {
+    let Newcomer { tx, sender, replaces, .. } = *newcomer;
+    let others = if tx.has_blobs() { sender.count - sender.blob_txs } else { sender.blob_txs };
+    if others > 0 {
+        return Err(Refusal::AddressReserved);
+    }
+    if tx.has_blobs() && replaces.is_none() {
+        if newcomer.is_gapped() {
+            return Err(Refusal::NonceTooHigh { nonce: tx.nonce(), next_nonce: sender.run_end });
+        }
+        if sender.count >= MAX_BLOB_TXS_PER_SENDER {
+            return Err(Refusal::BlobAccountLimit { pooled: sender.count });
+        }
+    }
+    Ok(())
+}
+
+fn check_bump(tx: &Tx, min: Bid) -> Result<(), Refusal> {
+    let enough = tx.fee_cap() >= min.fee_cap
+        && tx.tip() >= min.tip
+        && tx.signed().max_fee_per_blob_gas() >= min.blob_fee_cap;
+    if enough { Ok(()) } else { Err(Refusal::ReplacementUnderpriced { min }) }
+}
+
+impl Config {
+    /// The least that replaces `old`: each price raised by the bump, rounded down, and by one wei at
+    /// least.
+    pub fn replacement_bid(&self, old: &Tx) -> Bid {
+        let percent = if old.has_blobs() { BLOB_PRICE_BUMP } else { self.price_bump };
+        let bump = |price: u128| {
+            let raise = Wei::from(price) * Wei::from(percent) / Wei::from(100);
+            price.saturating_add(raise.saturating_to::<u128>().max(1))
+        };
+        Bid {
+            fee_cap: bump(old.fee_cap()),
+            tip: bump(old.tip()),
+            blob_fee_cap: old.signed().max_fee_per_blob_gas().map(bump),
+        }
+    }
+}

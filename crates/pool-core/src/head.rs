@@ -1,0 +1,151 @@
+//! Moving the head. The work follows the blocks and the accounts that they touched; only a fork
+//! makes the pool look at everything that it holds.
+
+use std::collections::BTreeSet;
+
+use alloy_primitives::{Address, U256};
+
+use crate::pool::sender_mut;
+use crate::{
+    Account, Changes, Head, HeadUpdate, Key, Mined, Pool, Reason, Refusal, Saved, State, Step,
+    Time, Tx, Wei,
+};
+
+impl Pool {
+    /// Applies new blocks or a reorg. It also fills a new pool with what an old one had saved: pass
+    /// that as `lost`.
+    pub fn apply_head(&mut self, update: HeadUpdate, now: Time) -> Changes {
+        self.operate(now, |pool| {
+            let previous = std::mem::replace(&mut pool.head, update.head);
+            let mut touched = BTreeSet::new();
+            for saved in update.lost {
+                touched.insert(saved.tx.sender());
+                pool.put_back(saved);
+            }
+            for mined in &update.mined {
+                if pool.senders.contains_key(&mined.sender) {
+                    touched.insert(mined.sender);
+                    pool.use_nonces(mined.sender, mined.nonce.saturating_add(1), Some(mined));
+                }
+            }
+            for (address, account) in update.accounts {
+                if pool.senders.contains_key(&address) {
+                    touched.insert(address);
+                    pool.set_account(address, account);
+                }
+            }
+            for address in pool.concerned_by_new_rules(&previous) {
+                touched.insert(address);
+                pool.check_again(address);
+            }
+            let affordable = (pool.head.fees.base, Address::ZERO)..;
+            touched.extend(
+                pool.sender_index.awaiting_fees.range(affordable).map(|(_, address)| address),
+            );
+
+            touched.into_iter().for_each(|address| pool.settle(address));
+            pool.enforce_limits(None);
+        })
+    }
+
+    /// Takes a pooled sender's balance from a reading of its account at the head or later.
+    ///
+    /// The nonce stays: only blocks can tell what became of the transactions below a later one. Until
+    /// they do, those count as paid for.
+    pub fn update_balance(&mut self, address: Address, account: Account, now: Time) -> Changes {
+        let paid: Wei =
+            self.entries_below(Key::new(address, account.nonce)).map(|e| e.tx.cost()).sum();
+        self.operate(now, |pool| {
+            let Some(sender) = pool.senders.get_mut(&address) else { return };
+            sender.account.balance = account.balance.saturating_add(paid.saturating_to());
+            sender.account.delegated = account.delegated;
+            pool.settle(address);
+            pool.enforce_limits(None);
+        })
+    }
+
+    fn put_back(&mut self, Saved { tx, origin, local }: Saved) {
+        let key = tx.key();
+        // It could pay when it was mined, so it is taken to be solvent until its account is read.
+        let presumed = Account { nonce: key.nonce, balance: U256::MAX, delegated: false };
+        self.enrol(key.sender, presumed, local || self.config.locals.contains(&key.sender));
+        if self.entries.contains_key(&key) {
+            return;
+        }
+        let barred = self.bar(&tx);
+        let sender = sender_mut(&mut self.senders, key.sender);
+        if key.nonce < sender.account.nonce {
+            sender.restart_run(key.nonce);
+        }
+        let local = sender.local;
+        if local {
+            // Settling releases it again if it is minable.
+            sender.mark_unminable(key.nonce, tx.size());
+        }
+        self.insert(tx, origin, Step::Returned, barred);
+        if let Some(reason) = barred.filter(|_| !local) {
+            self.discard(key, reason);
+        }
+    }
+
+    fn set_account(&mut self, address: Address, account: Account) {
+        self.use_nonces(address, account.nonce, None);
+        let sender = sender_mut(&mut self.senders, address);
+        if account.nonce < sender.account.nonce {
+            sender.restart_run(account.nonce);
+        }
+        sender.account = account;
+    }
+
+    /// Takes out every entry below `next_nonce`, of which only `mined` made it into a block.
+    fn use_nonces(&mut self, address: Address, next_nonce: u64, mined: Option<&Mined>) {
+        loop {
+            let Some(used) = self.entries_below(Key::new(address, next_nonce)).next() else {
+                break;
+            };
+            let fate = match mined {
+                Some(mined) if mined.hash == used.tx.hash() => State::Mined(mined.block),
+                _ => State::Dropped(Reason::NonceUsed),
+            };
+            self.take(used.tx.key(), fate);
+        }
+        let sender = sender_mut(&mut self.senders, address);
+        sender.account.nonce = sender.account.nonce.max(next_nonce);
+        sender.run_end = sender.run_end.max(next_nonce);
+    }
+
+    fn concerned_by_new_rules(&self, previous: &Head) -> Vec<Address> {
+        let (old, new) = (previous.rules, self.head.rules);
+        if old == new {
+            return Vec::new();
+        }
+        let safe_gas = if old.fork == new.fork { old.gas_limit.min(new.gas_limit) } else { 0 };
+        let larger = self.sender_index.by_max_gas.range((safe_gas, Address::ZERO)..);
+        larger.map(|(_, address)| *address).collect()
+    }
+
+    /// Drops what the head's rules bar, or for a local, holds it in the queue until they change.
+    fn check_again(&mut self, address: Address) {
+        let sender = sender_mut(&mut self.senders, address);
+        let local = sender.local;
+        sender.restart_run(sender.account.nonce);
+        let verdicts: Vec<_> = (self.entries_from(address, 0))
+            .map(|entry| (entry.tx.key(), entry.barred, self.bar(&entry.tx)))
+            .filter(|(_, before, now)| before != now)
+            .collect();
+        for (key, _, barred) in verdicts {
+            match barred {
+                Some(reason) if !local => self.discard(key, reason),
+                _ => self.entries[&key].barred = barred,
+            }
+        }
+    }
+
+    fn bar(&self, tx: &Tx) -> Option<Reason> {
+        self.head.rules.check(tx).err().map(|refusal| match refusal {
+            Refusal::ExceedsBlockGasLimit { .. } => Reason::ExceedsBlockGasLimit,
+            Refusal::ExceedsGasCap { .. } => Reason::ExceedsGasCap,
+            _ => Reason::BarredByFork,
+        })
+    }
+}

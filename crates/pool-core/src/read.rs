@@ -1,0 +1,190 @@
+//! Reads. Each is brief, or hands out a snapshot that the caller reads at leisure without the pool.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use alloy_consensus::Transaction;
+use alloy_primitives::{Address, TxHash};
+use imbl::OrdMap;
+use itertools::Itertools;
+
+use crate::pool::Entry;
+use crate::{Account, Config, Head, Key, Origin, Pool, Saved, State, Tx};
+
+/// How much a pool holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Totals {
+    pub pending: usize,
+    pub queued: usize,
+    pub senders: usize,
+    pub bytes: usize,
+    pub local_bytes: usize,
+    pub blob_bytes: usize,
+}
+
+/// The contents of a pool at one moment, by sender and nonce.
+#[derive(Clone, Debug)]
+pub struct Snapshot(pub(crate) OrdMap<Key, Entry>);
+
+/// One transaction of a [`Snapshot`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Listed<'a> {
+    pub key: Key,
+    pub tx: &'a Arc<Tx>,
+    pub pending: bool,
+    pub origin: Origin,
+}
+
+impl Snapshot {
+    /// The transactions with keys in `range`, in order.
+    pub fn range<R: RangeBounds<Key>>(&self, range: R) -> impl Iterator<Item = Listed<'_>> {
+        self.0.range(range).map(|(&key, entry)| Listed {
+            key,
+            tx: &entry.tx,
+            pending: entry.is_pending(),
+            origin: entry.origin,
+        })
+    }
+}
+
+/// Which transactions a [page](Pool::page) lists. An empty list of addresses matches all.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Query {
+    pub from: Vec<Address>,
+    pub to: Vec<Address>,
+    /// `Some(true)` for pending ones only, `Some(false)` for queued ones only.
+    pub pending: Option<bool>,
+    /// The `next` of the page before.
+    pub after: Option<Key>,
+    pub limit: usize,
+}
+
+/// Part of the answer to a [`Query`]. Keys order the pages, so what stays pooled appears once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Page {
+    pub transactions: Vec<(Arc<Tx>, State)>,
+    /// `None` on the last page. A page that is not the last may be short.
+    pub next: Option<Key>,
+}
+
+/// How many transactions a page may pass over where no one index serves all of its filters.
+const PAGE_SCAN_LIMIT: usize = 20_000;
+
+impl Pool {
+    /// The newest block that has been applied.
+    pub const fn head(&self) -> &Head {
+        &self.head
+    }
+
+    /// The limits in force.
+    pub const fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// How much the pool holds.
+    pub fn totals(&self) -> Totals {
+        Totals {
+            pending: self.sender_index.pending,
+            queued: self.sender_index.queued,
+            senders: self.senders.len(),
+            bytes: self.tx_index.bytes,
+            local_bytes: self.tx_index.local_bytes,
+            blob_bytes: self.tx_index.blob_bytes,
+        }
+    }
+
+    /// The pool's contents, at the cost of one reference count.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.entries.clone())
+    }
+
+    /// The transaction of this hash.
+    pub fn by_hash(&self, hash: &TxHash) -> Option<&Arc<Tx>> {
+        self.by_hash.get(hash)
+    }
+
+    /// The transaction at `key`, and where it stands.
+    pub fn get(&self, key: Key) -> Option<(Saved, State)> {
+        let entry = self.entries.get(&key)?;
+        Some((entry.saved(self.is_local(&key.sender)), self.state(entry)))
+    }
+
+    /// The pool's copy of the account of a sender that has something pooled.
+    pub fn account(&self, sender: &Address) -> Option<Account> {
+        self.senders.get(sender).map(|sender| sender.account)
+    }
+
+    /// The nonce after the pending run of a sender that has something pooled.
+    pub fn next_nonce(&self, sender: &Address) -> Option<u64> {
+        self.senders.get(sender).map(|sender| sender.run_end)
+    }
+
+    /// Whether `sender` has something pooled, and is local.
+    pub fn is_local(&self, sender: &Address) -> bool {
+        self.senders.get(sender).is_some_and(|sender| sender.local)
+    }
+
+    /// All who have something pooled.
+    pub fn senders(&self) -> impl Iterator<Item = Address> {
+        self.senders.keys().copied()
+    }
+
+    /// The senders whom a block may matter to though they signed nothing in it: those that wait for
+    /// funds, and those whose code can spend.
+    pub fn passive_senders(&self) -> impl Iterator<Item = Address> {
+        self.sender_index.short_of_funds.union(&self.sender_index.delegated).copied()
+    }
+
+    /// One page of the transactions that match `query`.
+    pub fn page(&self, query: &Query) -> Page {
+        let mut page = Page::default();
+        let mut last = None;
+        let to: alloy_primitives::map::AddressSet = query.to.iter().copied().collect();
+        for (scanned, entry) in self.candidates(query).enumerate() {
+            let matches = query.pending.is_none_or(|pending| pending == entry.is_pending())
+                && (to.is_empty()
+                    || entry.tx.signed().to().is_some_and(|address| to.contains(&address)));
+            let full = matches && page.transactions.len() >= query.limit.max(1);
+            if full || scanned >= PAGE_SCAN_LIMIT + query.limit {
+                page.next = last;
+                break;
+            }
+            if matches {
+                page.transactions.push((entry.tx.clone(), self.state(entry)));
+            }
+            last = Some(entry.tx.key());
+        }
+        page
+    }
+
+    /// A superset of the matches after `query.after`, in key order, from the narrowest index.
+    fn candidates<'a>(&'a self, query: &'a Query) -> Box<dyn Iterator<Item = &'a Entry> + 'a> {
+        let start = query.after.map_or(Some(Key::FIRST), Key::successor);
+        let Some(start) = start else { return Box::new(std::iter::empty()) };
+        let of_sender = move |sender: Address, lowest: u64| {
+            let resumed = if sender == start.sender { start.nonce } else { 0 };
+            self.entries_from(sender, lowest.max(resumed))
+        };
+        if !query.from.is_empty() {
+            let senders = query.from.iter().filter(move |sender| **sender >= start.sender);
+            Box::new(senders.sorted().dedup().flat_map(move |&sender| of_sender(sender, 0)))
+        } else if !query.to.is_empty() {
+            let keys = query.to.iter().unique().map(|&to| {
+                let onward = self.tx_index.by_recipient.range((to, start)..);
+                onward.take_while(move |(recipient, _)| *recipient == to).map(|(_, key)| key)
+            });
+            Box::new(keys.kmerge().map(|key| &self.entries[key]))
+        } else if query.pending == Some(false) {
+            let senders = self.sender_index.with_queue.range(start.sender..);
+            Box::new(
+                senders.flat_map(move |&sender| of_sender(sender, self.senders[&sender].run_end)),
+            )
+        } else {
+            Box::new(self.entries.range((Bound::Included(start), Bound::Unbounded)).map(|(_, e)| e))
+        }
+    }
+}
