@@ -1,1 +1,136 @@
 //! A small Ethereum chain for txpoold to run on: revm and a block store.
+//!
+//! It has no clock and no pool. Its owner hands [`EmbeddedChain::seal`] the time and the
+//! transactions, and reads the result back through [`state_adapter::ChainSource`] as from any chain.
+
+#![warn(missing_docs)]
+
+mod builder;
+mod dev;
+mod error;
+mod evm;
+mod genesis;
+mod header;
+mod ledger;
+mod rpc;
+mod source;
+mod state;
+mod store;
+mod trie;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use alloy_genesis::Genesis;
+use parking_lot::Mutex;
+use pool_core::Best;
+use tokio::sync::{Semaphore, watch};
+
+use crate::builder::Builder;
+pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
+pub use crate::error::{ChainError, GenesisError};
+pub use crate::genesis::{chain_id, read_genesis};
+use crate::ledger::Ledger;
+pub use crate::rpc::METHODS;
+
+/// How many calls, estimates and searches run at once. The rest wait without holding a thread.
+const COSTLY_READS: usize = 4;
+
+/// Bounds on the work of one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most gas that `eth_call` and `eth_estimateGas` may use.
+    pub call_gas: u64,
+    /// The most blocks that one `eth_getLogs` may span.
+    pub log_blocks: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { call_gas: 50_000_000, log_blocks: 100_000 }
+    }
+}
+
+/// Whether a block without transactions is worth sealing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seal {
+    /// Seal a block in any case.
+    Always,
+    /// Seal a block only if it holds a transaction.
+    IfNotEmpty,
+}
+
+/// A chain with one author, whose blocks are final at once.
+pub struct EmbeddedChain {
+    ledger: Arc<Ledger>,
+    limits: Limits,
+    /// Held for the length of a seal.
+    writer: Mutex<Writer>,
+    /// The tip's number, for followers to wait on.
+    sealed: watch::Sender<u64>,
+    costly_reads: Arc<Semaphore>,
+}
+
+#[derive(PartialEq)]
+enum Writer {
+    Ready,
+    /// A block may or may not be on disk. Only a restart can tell, so no other may take its number.
+    Halted,
+}
+
+impl EmbeddedChain {
+    /// Opens the chain in `folder` at its last block, or starts it there from `genesis`.
+    pub fn open(folder: &Path, genesis: Genesis) -> Result<Arc<Self>, ChainError> {
+        Self::open_with(folder, genesis, Limits::default())
+    }
+
+    /// Like [`Self::open`], with other limits.
+    pub fn open_with(
+        folder: &Path,
+        genesis: Genesis,
+        limits: Limits,
+    ) -> Result<Arc<Self>, ChainError> {
+        evm::share_kzg_setup();
+        let ledger = Arc::new(Ledger::open(folder, genesis)?);
+        Ok(Arc::new(Self {
+            sealed: watch::Sender::new(ledger.tip().header.number),
+            ledger,
+            limits,
+            writer: Mutex::new(Writer::Ready),
+            costly_reads: Arc::new(Semaphore::new(COSTLY_READS)),
+        }))
+    }
+
+    /// Builds the next block from `best`, and returns its number once it is synced to disk. Blocks
+    /// the thread.
+    pub fn seal(
+        &self,
+        best: &mut Best,
+        now_unix_seconds: u64,
+        when: Seal,
+    ) -> Result<Option<u64>, ChainError> {
+        let mut writer = self.writer.lock();
+        if *writer == Writer::Halted {
+            return Err(ChainError::Halted);
+        }
+        let mut builder = Builder::new(&self.ledger, now_unix_seconds)?;
+        builder.fill(best)?;
+        if when == Seal::IfNotEmpty && builder.is_empty() {
+            return Ok(None);
+        }
+        let (version, transactions, diff) = builder.finish()?;
+        let number = version.header.number;
+        self.ledger
+            .append(version, &transactions, &diff)
+            .inspect_err(|_| *writer = Writer::Halted)?;
+        self.sealed.send_replace(number);
+        Ok(Some(number))
+    }
+}
+
+impl std::fmt::Debug for EmbeddedChain {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let tip = self.ledger.tip().header.id();
+        f.debug_struct("EmbeddedChain").field("tip", &tip).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,66 @@
+//! Why a genesis cannot be used, or the chain cannot go on.
+
+use std::io;
+use std::path::PathBuf;
+
+use state_adapter::disk::DiskError;
+use state_adapter::{RpcError, SourceError, params};
+
+/// Why a genesis file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum GenesisError {
+    #[error("cannot read the genesis file {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{} is not a genesis file in geth's format: {cause}", path.display())]
+    Malformed { path: PathBuf, cause: serde_json::Error },
+    #[error("the genesis file {} has no config.chainId; add the chain's id", path.display())]
+    NoChainId { path: PathBuf },
+    #[error(
+        "the genesis file {} has an impossible config.blobSchedule.{fork}: max and \
+         baseFeeUpdateFraction must be positive, and target at most max",
+        path.display()
+    )]
+    BlobSchedule { path: PathBuf, fork: String },
+}
+
+/// Why the chain cannot be opened, extended or read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum ChainError {
+    #[error("the embedded chain cannot run this genesis: {0}")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("an earlier block could not be written; mend the disk and restart")]
+    Halted,
+    #[error(
+        "historical state is not available: block {0} is not among the last {kept} blocks",
+        kept = crate::ledger::STATE_WINDOW
+    )]
+    StateGone(u64),
+    #[error(
+        "block {0} is not on the embedded chain, whose folder was deleted or replaced; restore \
+         it, or choose another --datadir"
+    )]
+    ForeignBlock(u64),
+    #[error("the embedded chain's work was cut short: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
+}
+
+impl revm::database_interface::DBErrorMarker for ChainError {}
+
+impl From<ChainError> for RpcError {
+    fn from(error: ChainError) -> Self {
+        params::server_error(error.to_string())
+    }
+}
+
+impl From<ChainError> for SourceError {
+    fn from(error: ChainError) -> Self {
+        match error {
+            ChainError::StateGone(_) => Self::Unavailable(error.to_string()),
+            _ => Self::Fatal(error.to_string()),
+        }
+    }
+}

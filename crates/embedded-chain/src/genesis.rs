@@ -1,0 +1,104 @@
+//! From a genesis file to block 0, with the hash that geth gives it.
+
+use std::fs;
+use std::path::Path;
+
+use alloy_consensus::Header;
+use alloy_genesis::Genesis;
+use pool_core::Fork;
+use serde::Deserialize;
+use state_adapter::{ChainId, Schedule};
+
+use crate::header::with_fork_fields;
+use crate::state::{Change, State, Write, hashed_slots};
+use crate::{ChainError, GenesisError};
+
+/// The protocol's least gas limit.
+const MIN_GAS_LIMIT: u64 = 5000;
+
+/// Reads a genesis file in geth's format.
+pub fn read_genesis(path: &Path) -> Result<Genesis, GenesisError> {
+    // alloy takes a missing chain id for mainnet's.
+    #[derive(Deserialize)]
+    struct Outline {
+        config: Option<serde_json::Value>,
+    }
+
+    let path = path.to_owned();
+    let bytes =
+        fs::read(&path).map_err(|cause| GenesisError::Unreadable { path: path.clone(), cause })?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let malformed = |cause| GenesisError::Malformed { path: path.clone(), cause };
+    let outline: Outline = serde_json::from_str(&text).map_err(malformed)?;
+    if outline.config.unwrap_or_default()["chainId"].is_null() {
+        return Err(GenesisError::NoChainId { path });
+    }
+    let genesis: Genesis = serde_json::from_str(&text).map_err(malformed)?;
+    for (fork, blobs) in &genesis.config.blob_schedule {
+        if blobs.update_fraction == 0 || blobs.max_blob_count < blobs.target_blob_count.max(1) {
+            return Err(GenesisError::BlobSchedule { path, fork: fork.clone() });
+        }
+    }
+    Ok(genesis)
+}
+
+/// The identity of the chain that starts from `genesis`.
+pub fn chain_id(genesis: &Genesis) -> ChainId {
+    ChainId { id: genesis.config.chain_id, genesis: Some(first_block(genesis).0.hash_slow()) }
+}
+
+/// Refuses a genesis that would be run by other rules than it asks for.
+pub(crate) fn check(genesis: &Genesis) -> Result<(), ChainError> {
+    let config = &genesis.config;
+    let cause = if first_fork(genesis) == Fork::Istanbul && config.istanbul_block != Some(0) {
+        "it starts before Istanbul; set config.londonBlock and the forks before it to 0"
+    } else if config.amsterdam_time.or(config.bogota_time).is_some() {
+        "it schedules a fork after Osaka; remove config.amsterdamTime and config.bogotaTime"
+    } else if genesis.number.is_some_and(|number| number != 0) {
+        "its number is not 0"
+    } else if genesis.gas_limit < MIN_GAS_LIMIT {
+        "its gasLimit is missing or under 5000; a usual one is 60000000"
+    } else if genesis.base_fee_per_gas.is_some_and(|fee| u64::try_from(fee).is_err()) {
+        "its baseFeePerGas does not fit 64 bits"
+    } else if i64::try_from(genesis.timestamp).is_err() {
+        "its timestamp does not fit 63 bits"
+    } else {
+        return Ok(());
+    };
+    Err(ChainError::Unsupported(cause))
+}
+
+/// The header and state of block 0.
+pub(crate) fn first_block(genesis: &Genesis) -> (Header, State) {
+    let mut state = State::default();
+    for (address, account) in &genesis.alloc {
+        let write = Write {
+            nonce: account.nonce.unwrap_or(0),
+            balance: account.balance,
+            code: account.code.as_ref().map(|code| code.to_vec()),
+            clear_storage: false,
+            slots: hashed_slots(account.storage.clone().unwrap_or_default()),
+        };
+        state.change(*address, &Change::Write(write));
+    }
+    let header = Header {
+        parent_hash: genesis.parent_hash.unwrap_or_default(),
+        beneficiary: genesis.coinbase,
+        state_root: state.root(),
+        difficulty: genesis.difficulty,
+        gas_limit: genesis.gas_limit,
+        timestamp: genesis.timestamp,
+        extra_data: genesis.extra_data.clone(),
+        mix_hash: genesis.mix_hash,
+        nonce: genesis.nonce.into(),
+        base_fee_per_gas: genesis.base_fee_per_gas.and_then(|fee| fee.try_into().ok()),
+        blob_gas_used: genesis.blob_gas_used,
+        excess_blob_gas: genesis.excess_blob_gas,
+        ..Header::default()
+    };
+    (with_fork_fields(header, first_fork(genesis)), state)
+}
+
+fn first_fork(genesis: &Genesis) -> Fork {
+    Schedule::new(genesis.config.clone()).fork_at(0, genesis.timestamp)
+}

@@ -1,0 +1,184 @@
+//! The chain as the pool sees it. A follower reads blocks back from the store at its own pace, so
+//! nothing queues up for it, and a replay after a crash takes the path of a live block.
+
+use std::sync::Arc;
+
+use alloy_eips::BlockNumHash;
+use alloy_primitives::{Address, TxHash};
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use pool_core::{Account, Head};
+use serde_json::value::{RawValue, to_raw_value};
+use state_adapter::{
+    Block, BlockTx, ChainSource, ChainUpdate, Priority, Progress, RpcError, SourceError, Touched,
+    Updates,
+};
+
+use crate::ledger::{Ledger, STATE_WINDOW};
+use crate::rpc::{self, Cost, Reader};
+use crate::{ChainError, EmbeddedChain};
+
+/// A follower further behind than this is told to catch up, well before its head's state is gone.
+const MAX_LAG: u64 = STATE_WINDOW / 2;
+
+/// How far a follower has come.
+#[derive(Clone, Copy)]
+struct Cursor {
+    delivered: u64,
+    /// The newest catch-up. Blocks after it are live.
+    replay: Progress,
+}
+
+impl Ledger {
+    /// Whether the block is one of this chain's.
+    fn holds(&self, block: BlockNumHash) -> Result<bool, ChainError> {
+        Ok(block.number <= self.tip().header.number && self.header(block.number)?.id() == block)
+    }
+
+    fn first_update(
+        &self,
+        applied: Option<BlockNumHash>,
+    ) -> Result<(ChainUpdate, Cursor), ChainError> {
+        let tip = self.tip().header.number;
+        let starting = applied.map_or(tip, |head| head.number);
+        let cursor = Cursor { delivered: starting, replay: Progress { starting, highest: tip } };
+        match applied {
+            None => Ok((ChainUpdate { skipped: tip > 0, ..self.update(cursor)? }, cursor)),
+            Some(head) if !self.holds(head)? => Err(ChainError::ForeignBlock(head.number)),
+            Some(head) if head.number < tip => self.next_update(cursor),
+            Some(_) => Ok((ChainUpdate { blocks: Vec::new(), ..self.update(cursor)? }, cursor)),
+        }
+    }
+
+    fn next_update(&self, mut cursor: Cursor) -> Result<(ChainUpdate, Cursor), ChainError> {
+        let tip = self.tip().header.number;
+        if tip > cursor.replay.highest + MAX_LAG && tip > cursor.delivered + MAX_LAG {
+            cursor.replay = Progress { starting: cursor.delivered, highest: tip };
+        }
+        cursor.delivered += 1;
+        Ok((self.update(cursor)?, cursor))
+    }
+
+    /// The update that delivers the block at `cursor`.
+    fn update(&self, cursor: Cursor) -> Result<ChainUpdate, ChainError> {
+        let Cursor { delivered: number, replay } = cursor;
+        let header = self.header(number)?;
+        let summaries = self.store.summaries(number)?.into_iter();
+        let block = Block {
+            id: header.id(),
+            header: to_raw_value(&header.to_rpc()).expect("a header is plain JSON"),
+            transactions: summaries
+                .map(|tx| BlockTx { hash: tx.hash, sender: Some(tx.sender), nonce: tx.nonce })
+                .collect(),
+        };
+        let diff = if number > replay.highest { self.store.diff(number)? } else { None };
+        Ok(ChainUpdate {
+            head: self.schedule.head(&header, header.hash),
+            rewound_to: None,
+            blocks: vec![block],
+            skipped: false,
+            touched: diff.map_or(Touched::Unknown, |diff| Touched::Exactly(diff.addresses())),
+            finalized: number,
+            catching_up: (number < replay.highest).then_some(replay),
+        })
+    }
+}
+
+impl EmbeddedChain {
+    /// Runs `work` where it may wait for the disk.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> Result<T, ChainError> + Send + 'static,
+    ) -> Result<T, ChainError> {
+        let ledger = self.ledger.clone();
+        tokio::task::spawn_blocking(move || work(&ledger)).await?
+    }
+}
+
+#[async_trait]
+impl ChainSource for EmbeddedChain {
+    fn follow(self: Arc<Self>, applied: Vec<BlockNumHash>) -> Updates {
+        let applied = applied.last().copied();
+        let updates = stream::try_unfold(None, move |cursor: Option<Cursor>| {
+            let chain = self.clone();
+            async move {
+                let (update, cursor) = match cursor {
+                    None => chain.blocking(move |ledger| ledger.first_update(applied)).await?,
+                    Some(cursor) => {
+                        // Cannot fail: `chain` holds the sender.
+                        _ = chain.sealed.subscribe().wait_for(|tip| *tip > cursor.delivered).await;
+                        chain.blocking(move |ledger| ledger.next_update(cursor)).await?
+                    }
+                };
+                Ok(Some((update, Some(cursor))))
+            }
+        });
+        updates.boxed()
+    }
+
+    async fn accounts(
+        &self,
+        addresses: &[Address],
+        at: BlockNumHash,
+        _: Priority,
+    ) -> Result<Vec<Account>, SourceError> {
+        let version = match self.ledger.in_memory(at.number) {
+            Some(version) if version.header.hash == at.hash => version,
+            _ => {
+                let rebuilt = self.blocking(move |ledger| match ledger.holds(at)? {
+                    true => ledger.version(at.number),
+                    false => Err(ChainError::ForeignBlock(at.number)),
+                });
+                rebuilt.await?
+            }
+        };
+        let read = |address: &Address| {
+            version.state.account(*address).map_or_else(Account::default, |account| Account {
+                nonce: account.nonce,
+                balance: account.balance,
+                delegated: !account.code.is_empty(),
+            })
+        };
+        Ok(addresses.iter().map(read).collect())
+    }
+
+    fn tip(&self) -> Option<BlockNumHash> {
+        Some(self.ledger.tip().header.id())
+    }
+
+    async fn look_for_tip(&self) -> Result<BlockNumHash, SourceError> {
+        Ok(self.ledger.tip().header.id())
+    }
+
+    async fn locate(&self, hashes: &[TxHash]) -> Result<Vec<Option<u64>>, SourceError> {
+        let hashes = hashes.to_vec();
+        let blocks = self.blocking(move |ledger| {
+            // The store shows a block a moment before it is synced.
+            let tip = ledger.tip().header.number;
+            let block_of = |hash| {
+                Ok(ledger.store.position(hash)?.map(|at| at.block).filter(|block| *block <= tip))
+            };
+            hashes.into_iter().map(block_of).collect()
+        });
+        Ok(blocks.await?)
+    }
+
+    async fn request(
+        &self,
+        method: &str,
+        params: Option<&RawValue>,
+        head: &Head,
+    ) -> Option<Result<Box<RawValue>, RpcError>> {
+        let (cost, handler) = rpc::find(method)?;
+        let permit = match cost {
+            Cost::Small => None,
+            Cost::Large => self.costly_reads.clone().acquire_owned().await.ok(),
+        };
+        let (params, head, limits) = (params.map(RawValue::to_owned), *head, self.limits);
+        let reply = self.blocking(move |ledger| {
+            let _permit = permit;
+            Ok(handler(&Reader { ledger, head, limits }, params.as_deref()))
+        });
+        Some(reply.await.unwrap_or_else(|error| Err(error.into())))
+    }
+}
