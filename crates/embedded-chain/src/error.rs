@@ -16,12 +16,6 @@ pub enum GenesisError {
     Malformed { path: PathBuf, cause: serde_json::Error },
     #[error("the genesis file {} has no config.chainId; add the chain's id", path.display())]
     NoChainId { path: PathBuf },
-    #[error(
-        "the genesis file {} has an impossible config.blobSchedule.{fork}: max and \
-         baseFeeUpdateFraction must be positive, and target at most max",
-        path.display()
-    )]
-    BlobSchedule { path: PathBuf, fork: String },
 }
 
 /// Why the chain cannot be opened, extended or read.

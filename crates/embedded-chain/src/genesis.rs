@@ -33,13 +33,7 @@ pub fn read_genesis(path: &Path) -> Result<Genesis, GenesisError> {
     if outline.config.unwrap_or_default()["chainId"].is_null() {
         return Err(GenesisError::NoChainId { path });
     }
-    let genesis: Genesis = serde_json::from_str(&text).map_err(malformed)?;
-    for (fork, blobs) in &genesis.config.blob_schedule {
-        if blobs.update_fraction == 0 || blobs.max_blob_count < blobs.target_blob_count.max(1) {
-            return Err(GenesisError::BlobSchedule { path, fork: fork.clone() });
-        }
-    }
-    Ok(genesis)
+    serde_json::from_str(&text).map_err(malformed)
 }
 
 /// The identity of the chain that starts from `genesis`.

@@ -62,10 +62,9 @@ pub(super) fn history(reader: &Reader<'_>, params: Params<'_>) -> Reply {
         history.base_fee_per_gas.push(header.base_fee_per_gas.unwrap_or(0).into());
         history.base_fee_per_blob_gas.push(blob_fee(&header, schedule).unwrap_or(0));
         history.gas_used_ratio.push(header.gas_used as f64 / header.gas_limit as f64);
-        history.blob_gas_used_ratio.push(
-            blob_gas
-                .map_or(0.0, |(used, blobs)| used as f64 / blobs.max_blob_gas_per_block() as f64),
-        );
+        history.blob_gas_used_ratio.push(blob_gas.map_or(0.0, |(used, blobs)| {
+            used as f64 / blobs.max_blob_gas_per_block().max(1) as f64
+        }));
         if !percentiles.is_empty() {
             let tips = rewards(reader.ledger.store.summaries(number)?, &percentiles);
             history.reward.get_or_insert_default().push(tips);
