@@ -1,0 +1,199 @@
+//! The rows that send. Bodies are built before the clock starts and replies are checked after it
+//! stops, so that between the two the client only moves bytes.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use alloy_primitives::{TxHash, hex};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use itertools::Itertools;
+
+use super::{Trial, pool_status};
+use crate::client::Connection;
+use crate::corpus::{Entry, Lane, Shape, survivors};
+use crate::error::{Result, cannot, check};
+use crate::process::{Process, Usage};
+use crate::report::{Figure, Unit, percentile};
+use crate::verify;
+
+pub(super) const BATCH: usize = 100;
+
+/// A batch of large transactions is cut to this many bytes of them, which as hex stay under the
+/// usual limit on a body of 5 MiB.
+const BATCH_BYTES: usize = 2 * 1024 * 1024;
+
+/// A request that sends one transaction or a batch.
+pub(super) struct Parcel {
+    body: Bytes,
+    calls: Vec<(usize, TxHash)>,
+}
+
+impl Parcel {
+    /// Packs `entries` in order, up to `batch` in each; 1 means bare calls.
+    pub(super) fn pack<'a>(
+        entries: impl IntoIterator<Item = &'a Entry>,
+        batch: usize,
+    ) -> Vec<Self> {
+        let mut entries = entries.into_iter().enumerate().peekable();
+        let mut parcels = Vec::new();
+        while entries.peek().is_some() {
+            let (mut calls, mut texts, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some((id, entry)) =
+                entries.next_if(|_| calls.len() < batch && bytes < BATCH_BYTES)
+            {
+                let raw = hex::encode_prefixed(&entry.raw);
+                texts.push(format!(
+                    r#"{{"jsonrpc":"2.0","id":{id},"method":"eth_sendRawTransaction","params":["{raw}"]}}"#
+                ));
+                calls.push((id, entry.hash));
+                bytes += entry.raw.len();
+            }
+            let body = if batch == 1 { texts.concat() } else { format!("[{}]", texts.join(",")) };
+            parcels.push(Self { body: body.into(), calls });
+        }
+        parcels
+    }
+
+    pub(super) async fn send(&self, connection: &mut Connection) -> Result<Answer<'_>> {
+        let time = connection.post(&self.body).await?;
+        Ok(Answer { parcel: self, reply: connection.reply().to_vec(), time })
+    }
+}
+
+/// A reply that has yet to be checked.
+#[must_use]
+pub(super) struct Answer<'a> {
+    parcel: &'a Parcel,
+    reply: Vec<u8>,
+    time: Duration,
+}
+
+impl Answer<'_> {
+    /// How long the reply took, provided that it is right.
+    pub(super) fn checked(&self) -> Result<Duration> {
+        verify::acknowledged(&self.reply, &self.parcel.calls).map(|()| self.time)
+    }
+}
+
+pub(super) fn checked_times(answers: &[Answer<'_>]) -> Result<Vec<Duration>> {
+    answers.iter().map(Answer::checked).collect()
+}
+
+/// Sends all parcels. The connections are dealt to the queues, and each takes its queue's next
+/// parcel as soon as it has a reply.
+pub(super) async fn drain<'a>(
+    queues: &'a [Vec<Parcel>],
+    connections: &mut [Connection],
+) -> Result<Vec<Answer<'a>>> {
+    let queues = queues.iter().map(|queue| RefCell::new(queue.iter())).collect_vec();
+    let workers = connections.iter_mut().zip(queues.iter().cycle());
+    let workers = workers.map(|(connection, queue)| async move {
+        let next = || queue.borrow_mut().next();
+        let mut answers = Vec::new();
+        while let Some(parcel) = next() {
+            answers.push(parcel.send(connection).await?);
+        }
+        Result::<_>::Ok(answers)
+    });
+    Ok(try_join_all(workers).await?.into_iter().flatten().collect())
+}
+
+/// What filling the pool showed.
+pub(super) struct Fill {
+    pub(super) speed: Vec<Figure>,
+    pub(super) memory: Option<Figure>,
+}
+
+impl Trial<'_> {
+    pub(super) async fn fill(&self) -> Result<Fill> {
+        let resident = async || {
+            self.settle().await?;
+            self.process.map(Process::resident_bytes).transpose()
+        };
+        let before = resident().await?;
+        let connections = self.plan.load.batch_connections.get();
+        let name = format!("Sends in batches of {BATCH}");
+        let (speed, pooled) = self.flood(&name, Lane::Fill, BATCH, connections).await?;
+        let memory = resident().await?.zip(before).filter(|_| pooled > 0).map(|(after, before)| {
+            let each = (after as f64 - before as f64) / pooled as f64;
+            Figure::new("Memory a pooled transaction", Unit::Bytes, each)
+        });
+        Ok(Fill { speed, memory })
+    }
+
+    pub(super) async fn singles(&self) -> Result<Vec<Figure>> {
+        let connections = self.plan.load.connections.get();
+        let name = format!("Single sends on {connections} connections");
+        Ok(self.flood(&name, Lane::Singles, 1, connections).await?.0)
+    }
+
+    pub(super) async fn wallet(&self) -> Result<Vec<Figure>> {
+        let queue = [Parcel::pack(self.lane(Lane::Wallet), 1)];
+        let mut connection = [self.endpoint.connect().await?];
+        let (answers, usage) = Usage::of(None, drain(&queue, &mut connection)).await?;
+        let mut sends = checked_times(&answers)?;
+        let scratch = &self.plan.load.scratch;
+        let mut syncs = bare_syncs(scratch, self.lane(Lane::Wallet))
+            .map_err(cannot(format!("time fdatasync in {}", scratch.display())))?;
+        Ok(vec![
+            Figure::time("One wallet alone: p50", percentile(&mut sends, 50)).during(&usage),
+            Figure::time("One wallet alone: p99", percentile(&mut sends, 99)).during(&usage),
+            Figure::time("The machine's bare fdatasync: p50", percentile(&mut syncs, 50)),
+            Figure::time("The machine's bare fdatasync: p99", percentile(&mut syncs, 99)),
+        ])
+    }
+
+    /// Sends a lane as fast as the server takes it. Also returns by how many the pool grew.
+    async fn flood(
+        &self,
+        name: &str,
+        lane: Lane,
+        batch: usize,
+        connections: usize,
+    ) -> Result<(Vec<Figure>, usize)> {
+        let (entries, shape) = (self.lane(lane), self.plan.load.corpus.shape);
+        // A replacement that overtook its original would get that refused, so in a storm each
+        // sender keeps to one connection.
+        let queues = if shape == Shape::Replacements { connections } else { 1 };
+        let senders = entries.iter().map(|entry| entry.sender).unique().count();
+        let by_queue = entries.iter().enumerate().map(|(at, entry)| (at % senders % queues, entry));
+        let by_queue = by_queue.into_group_map().into_values();
+        let queues = by_queue.map(|entries| Parcel::pack(entries, batch)).collect_vec();
+        let connections = if shape == Shape::Replacements { queues.len() } else { connections };
+        let mut connections = self.endpoint.connect_many(connections).await?;
+
+        let before = pool_status(self.endpoint).await?;
+        let (answers, usage) = Usage::of(self.process, drain(&queues, &mut connections)).await?;
+        checked_times(&answers)?;
+        let mut grown = 0;
+        if let Some((after, before)) = pool_status(self.endpoint).await?.zip(before) {
+            grown = after.pending().saturating_sub(before.pending());
+            let kept = survivors(entries).count();
+            if shape == Shape::Rising {
+                check!(grown < kept, "nothing was evicted; limit the pool, and exempt no locals");
+            } else {
+                check!(
+                    grown == kept,
+                    "{grown} more are pending, not {kept}; is the server mining?"
+                );
+            }
+        }
+        let mut figures = vec![Figure::rate(name, entries.len(), &usage)];
+        figures.extend(Figure::server_cpu(name, entries.len(), &usage));
+        Ok((figures, grown))
+    }
+}
+
+/// The least that a durable send can cost: appending the transaction to a file, and syncing it.
+fn bare_syncs(folder: &Path, entries: &[Entry]) -> std::io::Result<Vec<Duration>> {
+    let mut file = tempfile::tempfile_in(folder)?;
+    let sync = |entry: &Entry| {
+        let started = Instant::now();
+        file.write_all(&entry.raw)?;
+        file.sync_data().map(|()| started.elapsed())
+    };
+    entries.iter().map(sync).collect()
+}
