@@ -1,0 +1,24 @@
+// Lends the harness to tests in another language: starts a stack, prints one line of JSON about
+// it, and stops it when standard input ends. `--blobs` prepares it for blob transactions.
+
+import { once } from "node:events";
+import { parseArgs } from "node:util";
+import { RECIPIENT, unusedKey } from "./accounts.js";
+import { ABI, BYTECODE, REASON } from "./contract.js";
+import { startStack } from "./stack.js";
+
+const { values } = parseArgs({ options: { blobs: { type: "boolean", default: false } } });
+const stack = await startStack(values);
+console.log(
+  JSON.stringify({
+    http: stack.front.http,
+    ws: stack.front.ws,
+    keys: Array.from({ length: 10 }, unusedKey),
+    recipient: RECIPIENT,
+    abi: ABI,
+    bytecode: BYTECODE,
+    reason: REASON,
+  }),
+);
+await once(process.stdin.resume(), "end");
+await stack.stop();
