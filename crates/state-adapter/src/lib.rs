@@ -7,6 +7,7 @@ pub mod disk;
 pub mod params;
 mod schedule;
 mod source;
+pub mod upstream;
 
 pub use schedule::Schedule;
 pub use source::{

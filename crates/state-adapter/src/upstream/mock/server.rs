@@ -1,0 +1,206 @@
+//! A mock node's sockets: HTTP and WebSocket on one port, behind the faults of the wire.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use alloy_eips::BlockNumHash;
+use bytes::Bytes;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{SinkExt, StreamExt};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::methods::{Outcome, Shown, error};
+use super::{Recorded, Shared};
+
+/// A WebSocket's subscriptions. Each kind has a fixed id.
+#[derive(Default)]
+struct Subscriptions {
+    /// The last head that was sent.
+    heads: Option<BlockNumHash>,
+    /// The cursor, and whether whole transactions are wanted.
+    pending: Option<(usize, bool)>,
+}
+
+pub(super) async fn serve(listener: TcpListener, node: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        let (node, mut faults) = (node.clone(), node.faults.subscribe());
+        connections.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = faults.wait_for(|faults| faults.down) => {}
+                () = connection(stream, &node) => {}
+            }
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn connection(stream: TcpStream, node: &Shared) {
+    let mut first = [0];
+    let _ = (stream.set_nodelay(true), stream.peek(&mut first).await);
+    // Only a WebSocket begins with GET.
+    if first == *b"G" {
+        let _ = websocket(stream, node).await;
+    } else {
+        let service = service_fn(|request| post(request, node));
+        let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+    }
+}
+
+async fn post(
+    request: Request<Incoming>,
+    node: &Shared,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let is_allowed = node.allows(request.headers());
+    let body = request.into_body().collect().await.unwrap_or_default().to_bytes();
+    node.delay().await;
+    let response = Response::builder().header(CONTENT_TYPE, "application/json");
+    let response = match node.throttled_for() {
+        _ if !is_allowed => response.status(StatusCode::UNAUTHORIZED).body(Full::default()),
+        Some(wait) => (response.status(StatusCode::TOO_MANY_REQUESTS))
+            .header(RETRY_AFTER, wait.as_secs() + 1)
+            .body(Full::default()),
+        None => response.body(node.reply(&body, None).into()),
+    };
+    Ok(response.expect("valid headers"))
+}
+
+async fn websocket(stream: TcpStream, node: &Shared) -> tungstenite::Result<()> {
+    let check = |request: &Request<()>, response| {
+        let refusal = Response::builder().status(StatusCode::UNAUTHORIZED).body(None);
+        node.allows(request.headers()).then_some(response).ok_or(refusal.expect("a valid status"))
+    };
+    let mut socket = tokio_tungstenite::accept_hdr_async(stream, check).await?;
+    let (mut subscriptions, mut delayed) = (Subscriptions::default(), FuturesUnordered::new());
+    let (mut chain, mut faults) = (node.chain.changed.subscribe(), node.faults.subscribe());
+    loop {
+        tokio::select! {
+            message = socket.next() => {
+                let Some(message) = message.transpose()? else { return Ok(()) };
+                if message.is_text() {
+                    delayed.push(async {
+                        node.delay().await;
+                        message.into_data()
+                    });
+                }
+            }
+            Some(body) = delayed.next() => {
+                socket.feed(Message::text(node.reply(&body, Some(&mut subscriptions)))).await?;
+            }
+            _ = chain.changed() => {}
+            _ = faults.changed() => {}
+        }
+        for (id, result) in node.notifications(&mut subscriptions) {
+            let params = format!(r#"{{"subscription":"{id}","result":{result}}}"#);
+            let text =
+                format!(r#"{{"jsonrpc":"2.0","method":"eth_subscription","params":{params}}}"#);
+            socket.feed(Message::text(text)).await?;
+        }
+        socket.flush().await?;
+    }
+}
+
+impl Shared {
+    fn allows(&self, headers: &http::HeaderMap) -> bool {
+        let wanted = &self.faults.borrow().authorization;
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| headers.get(AUTHORIZATION).is_some_and(|got| got == wanted))
+    }
+
+    async fn delay(&self) {
+        let latency = self.faults.borrow().latency;
+        if !latency.is_zero() {
+            sleep(latency).await;
+        }
+        let stalled_until = self.log.lock().stalled_until;
+        if let Some(end) = stalled_until {
+            sleep_until(end).await;
+        }
+    }
+
+    fn throttled_for(&self) -> Option<Duration> {
+        self.log.lock().throttled_until?.checked_duration_since(Instant::now())
+    }
+
+    fn reply(&self, body: &[u8], mut subscriptions: Option<&mut Subscriptions>) -> String {
+        let limit = self.faults.borrow().batch_limit.unwrap_or(usize::MAX);
+        let mut one =
+            |call: &Value| envelope(&call["id"], self.call(call, subscriptions.as_deref_mut()));
+        match serde_json::from_slice(body) {
+            Ok(Value::Array(calls)) if calls.len() > limit => {
+                envelope(&Value::Null, Err(error(-32600, "batch too large")))
+            }
+            Ok(Value::Array(calls)) => {
+                format!("[{}]", calls.iter().map(one).collect::<Vec<_>>().join(","))
+            }
+            Ok(call) => one(&call),
+            Err(_) => envelope(&Value::Null, Err(error(-32700, "parse error"))),
+        }
+    }
+
+    fn call(&self, call: &Value, subscriptions: Option<&mut Subscriptions>) -> Outcome {
+        if self.throttled_for().is_some() {
+            return Err(error(-32005, "limit exceeded"));
+        }
+        let method = call["method"].as_str().unwrap_or_default();
+        let params = call["params"].as_array().map_or(&[][..], Vec::as_slice);
+        let (faults, state, mut log) =
+            (self.faults.borrow().clone(), self.chain.state(), self.log.lock());
+        log.calls.push(Recorded { method: method.into(), params: params.into() });
+        let shown = Shown { state: &state, faults: &faults };
+        match (method, subscriptions) {
+            _ if faults.lacks.contains(&method) => Err(error(-32601, "method not found")),
+            ("eth_subscribe", Some(subscriptions)) if call["params"][0] == "newHeads" => {
+                subscriptions.heads = Some(shown.head().id);
+                Ok(json!("0x1").to_string())
+            }
+            ("eth_subscribe", Some(subscriptions))
+                if call["params"][0] == "newPendingTransactions" =>
+            {
+                subscriptions.pending =
+                    Some((state.announced.len(), shown.wants_full(params.get(1))?));
+                Ok(json!("0x2").to_string())
+            }
+            _ => shown.answer(method, params, &mut log),
+        }
+    }
+
+    /// What is new for a WebSocket, with the ids of its subscriptions.
+    fn notifications(&self, subscriptions: &mut Subscriptions) -> Vec<(&'static str, String)> {
+        let (faults, state) = (self.faults.borrow().clone(), self.chain.state());
+        let shown = Shown { state: &state, faults: &faults };
+        let mut news = Vec::new();
+        if let Some(sent) = &mut subscriptions.heads
+            && std::mem::replace(sent, shown.head().id) != shown.head().id
+        {
+            news.push(("0x1", shown.head().header.clone()));
+        }
+        if let Some((cursor, full)) = &mut subscriptions.pending {
+            news.extend(
+                shown.announced(cursor, *full).iter().map(|item| ("0x2", item.to_string())),
+            );
+        }
+        news
+    }
+}
+
+fn envelope(id: &Value, outcome: Outcome) -> String {
+    match outcome {
+        Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#),
+        Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#),
+    }
+}

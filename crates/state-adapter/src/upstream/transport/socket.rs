@@ -1,0 +1,162 @@
+//! One WebSocket connection, on which calls and subscriptions share the wire.
+//!
+//! Reading never waits for a subscriber: a notification that finds its queue full is shed, so that
+//! a flood of pending transactions cannot hold up heads and replies.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use futures_util::{SinkExt, StreamExt};
+use http::{HeaderMap, Uri};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use std::sync::Arc;
+use tokio::sync::{mpsc, oneshot};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::{Connector, connect_async_tls_with_config};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Failure, MAX_REPLY, TLS, decode};
+use crate::upstream::wire::Envelope;
+
+/// Where a subscription's notifications go. It is dropped when the connection ends.
+pub(in crate::upstream) type Sink = mpsc::Sender<Box<RawValue>>;
+
+pub(super) struct Socket {
+    outgoing: mpsc::Sender<Message>,
+    routes: Arc<Mutex<Routes>>,
+    task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Routes {
+    closed: bool,
+    /// By the first id of the message.
+    waiting: BTreeMap<u64, Waiter>,
+    subscriptions: HashMap<String, Sink>,
+}
+
+struct Waiter {
+    ids: Range<u64>,
+    replies: oneshot::Sender<Vec<Envelope>>,
+    sink: Option<Sink>,
+}
+
+pub(super) fn closed() -> Failure {
+    Failure::Broken("the connection is closed".into())
+}
+
+impl Socket {
+    pub(super) async fn open(uri: &Uri, headers: &HeaderMap) -> Result<Self, Failure> {
+        let failure = |error| match error {
+            Error::Http(response) => Failure::of_status(response.status(), response.headers()),
+            other => Failure::broken(&other),
+        };
+        let mut request = uri.into_client_request().map_err(failure)?;
+        request.headers_mut().extend(headers.clone());
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(MAX_REPLY))
+            .max_frame_size(Some(MAX_REPLY));
+        let tls = Some(Connector::Rustls(TLS.clone()));
+        let connecting = connect_async_tls_with_config(request, Some(limits), true, tls);
+        let (mut writer, mut reader) = connecting.await.map_err(failure)?.0.split();
+
+        let (outgoing, mut queue) = mpsc::channel(64);
+        let routes = Arc::<Mutex<Routes>>::default();
+        let shared = routes.clone();
+        let task = tokio::spawn(async move {
+            let write = async {
+                while let Some(message) = queue.recv().await
+                    && writer.send(message).await.is_ok()
+                {}
+            };
+            let read = async {
+                while let Some(Ok(message)) = reader.next().await {
+                    if (message.is_text() || message.is_binary())
+                        && let Ok(replies) = decode(message.into_data()).await
+                    {
+                        shared.lock().deliver(replies);
+                    }
+                }
+            };
+            tokio::select! { () = write => {}, () = read => {} }
+            shared.lock().close();
+        });
+        Ok(Self { outgoing, routes, task: AbortOnDropHandle::new(task) })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.routes.lock().closed
+    }
+
+    pub(super) fn close(&self) {
+        self.task.abort();
+        self.routes.lock().close();
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        message: String,
+        ids: Range<u64>,
+        sink: Option<Sink>,
+    ) -> Result<Vec<Envelope>, Failure> {
+        let (replies, receiver) = oneshot::channel();
+        {
+            let mut routes = self.routes.lock();
+            if routes.closed {
+                return Err(closed());
+            }
+            routes.waiting.insert(ids.start, Waiter { ids: ids.clone(), replies, sink });
+        }
+        let _forget = Forget(&self.routes, ids.start);
+        self.outgoing.send(Message::text(message)).await.map_err(|_| closed())?;
+        receiver.await.map_err(|_| closed())
+    }
+}
+
+/// Removes the waiter of a call that timed out or was cancelled.
+struct Forget<'a>(&'a Mutex<Routes>, u64);
+
+impl Drop for Forget<'_> {
+    fn drop(&mut self) {
+        self.0.lock().waiting.remove(&self.1);
+    }
+}
+
+impl Routes {
+    fn close(&mut self) {
+        *self = Self { closed: true, ..Self::default() };
+    }
+
+    fn deliver(&mut self, mut replies: Vec<Envelope>) {
+        if let [only] = &mut replies[..]
+            && let Some(notification) = only.params.take()
+        {
+            if let Some(sink) = self.subscriptions.get(notification.subscription.get())
+                && let Err(mpsc::error::TrySendError::Full(_)) = sink.try_send(notification.result)
+            {
+                metrics::counter!("txpool_upstream_notifications_shed_total").increment(1);
+            }
+            return;
+        }
+        let waiter = match replies.iter().find_map(|reply| reply.id) {
+            Some(id) => self.waiting.range(..=id).next_back().filter(|(_, w)| w.ids.contains(&id)),
+            // An error without an id rejects a whole message, most likely the largest batch.
+            None if replies.iter().any(|reply| reply.error.is_some()) => self
+                .waiting
+                .iter()
+                .rev()
+                .max_by_key(|(_, waiter)| waiter.ids.end - waiter.ids.start),
+            None => None,
+        };
+        let first_id = waiter.map(|(first_id, _)| *first_id);
+        let Some(waiter) = first_id.and_then(|id| self.waiting.remove(&id)) else { return };
+        // Here and not in the caller, since the first notification may be the next message.
+        if let Some((sink, id)) = waiter.sink.zip(replies.first().and_then(|r| r.result.as_ref())) {
+            self.subscriptions.insert(id.get().to_owned(), sink);
+        }
+        let _ = waiter.replies.send(replies);
+    }
+}
