@@ -37,6 +37,13 @@ pub struct Listed<'a> {
     pub origin: Origin,
 }
 
+impl Listed<'_> {
+    /// What puts it back into a pool, given whether its sender is `local`.
+    pub fn saved(&self, local: bool) -> Saved {
+        Saved { tx: self.tx.clone(), origin: self.origin, local }
+    }
+}
+
 impl Snapshot {
     /// The transactions with keys in `range`, in order.
     pub fn range<R: RangeBounds<Key>>(&self, range: R) -> impl Iterator<Item = Listed<'_>> {
@@ -66,7 +73,7 @@ pub struct Query {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Page {
-    pub transactions: Vec<(Arc<Tx>, State)>,
+    pub transactions: Vec<Arc<Tx>>,
     /// `None` on the last page. A page that is not the last may be short.
     pub next: Option<Key>,
 }
@@ -154,7 +161,7 @@ impl Pool {
                 break;
             }
             if matches {
-                page.transactions.push((entry.tx.clone(), self.state(entry)));
+                page.transactions.push(entry.tx.clone());
             }
             last = Some(entry.tx.key());
         }

@@ -1,1 +1,71 @@
-//! The JSON-RPC server of txpoold, over HTTP and WebSocket.
+//! The JSON-RPC server: HTTP and WebSocket on one port, with geth's methods and shapes.
+//!
+//! A request passes `transport` (connections, guards, routes), `dispatch` (the JSON-RPC envelope and
+//! batches) and `methods`. `render` writes the wire shapes, and `watch` serves subscriptions and
+//! filters from the service's event stream.
+
+mod config;
+mod dispatch;
+mod error;
+mod methods;
+mod render;
+mod transport;
+mod watch;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use pool_service::{Miner, Service};
+use tokio::sync::Semaphore;
+
+pub use self::config::{Access, Config, Limits};
+pub use self::methods::Method;
+pub use self::transport::serve;
+use self::watch::{Filters, LogCache};
+
+/// What every connection, on every port, shares.
+pub struct Api {
+    service: Arc<Service>,
+    miner: Option<Arc<Miner>>,
+    /// Renders the Prometheus page.
+    metrics: Box<dyn Fn() -> String + Send + Sync>,
+    limits: Limits,
+    filters: Filters,
+    logs: LogCache,
+    listings: Arc<Semaphore>,
+    watchers: Arc<Semaphore>,
+    rate: Option<DefaultKeyedRateLimiter<IpAddr>>,
+}
+
+impl Api {
+    /// `miner` serves `evm_mine`, on the embedded chain.
+    pub fn new(
+        service: Arc<Service>,
+        miner: Option<Arc<Miner>>,
+        limits: Limits,
+        metrics: impl Fn() -> String + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            service,
+            miner,
+            metrics: Box::new(metrics),
+            filters: Filters::default(),
+            logs: LogCache::default(),
+            listings: semaphore(limits.listings),
+            watchers: semaphore(limits.subscriptions),
+            rate: limits.calls_per_second.map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
+            limits,
+        })
+    }
+
+    /// Forgets the filters and the clients that have gone quiet. To be called every few seconds.
+    pub fn tidy(&self) {
+        self.filters.expire();
+        self.rate.iter().for_each(RateLimiter::retain_recent);
+    }
+}
+
+fn semaphore(permits: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)))
+}

@@ -1,0 +1,66 @@
+//! How a send, or the service itself, can fail.
+
+use alloy_primitives::TxHash;
+use pool_core::Refusal;
+use state_adapter::SourceError;
+use state_adapter::disk::DiskError;
+
+use crate::JournalDown;
+
+/// Why a send was not acknowledged. With every cause but `OutcomeUnknown`, nothing has changed and
+/// nobody has heard of the transaction.
+#[derive(
+    Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum SendError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("too many sends are waiting for the disk; retry shortly")]
+    Busy,
+    #[error("transaction not accepted, since its account cannot be checked: {0}")]
+    ChainUnavailable(#[from] SourceError),
+    #[error("transaction not accepted: {0}; retry later")]
+    JournalDown(#[from] JournalDown),
+    #[error("transaction not accepted: its blobs cannot be stored ({0}); retry later")]
+    BlobStoreDown(String),
+    #[error(
+        "outcome unknown: {0}; the transaction may still be kept and relayed, so send the same \
+         bytes again rather than another transaction"
+    )]
+    OutcomeUnknown(JournalDown),
+}
+
+impl SendError {
+    /// The cause's name for programs, such as `nonce-too-low`.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.reason(),
+            other => other.into(),
+        }
+    }
+}
+
+/// A send that was not acknowledged, with its hash if it could be decoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejected {
+    pub hash: Option<TxHash>,
+    pub error: SendError,
+}
+
+/// Why the service cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(transparent)]
+    Chain(#[from] SourceError),
+    #[error(transparent)]
+    Sealing(#[from] embedded_chain::ChainError),
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    #[error(
+        "the {0} stopped unexpectedly; this is a bug, and a restart recovers all that was acknowledged"
+    )]
+    Crashed(&'static str),
+}

@@ -1,0 +1,289 @@
+//! The one stream of what happened, in a ring that all subscribers share.
+//!
+//! Publishing never waits for a reader, and a reader costs one number. One that falls off the end of
+//! the ring is told so: it never skips.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use alloy_eips::BlockNumHash;
+use alloy_primitives::{Address, B64, B128, TxHash};
+use parking_lot::RwLock;
+use pool_core::{Key, Origin, Reason, State, Step, Tx};
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+
+/// What an event takes in memory, with the transaction's fixed part, which it may be the last to hold.
+const EVENT_OVERHEAD: usize = 600;
+
+/// Something that happened, and that a sync covers.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Tx(TxEvent),
+    /// The pool has applied this block, whose header comes as JSON.
+    Block(BlockNumHash, Arc<RawValue>),
+    /// The blocks above this height have left the chain.
+    Reorg(u64),
+}
+
+/// One step of one transaction.
+#[derive(Clone, Debug)]
+pub struct TxEvent {
+    pub hash: TxHash,
+    pub key: Key,
+    pub to: Option<Address>,
+    pub state: State,
+    /// `None` for news of a transaction that had already left the pool.
+    pub detail: Option<Detail>,
+}
+
+/// What is known of a transaction while it is pooled, and as it leaves.
+#[derive(Clone, Debug)]
+pub struct Detail {
+    pub tx: Arc<Tx>,
+    pub step: Step,
+    pub origin: Origin,
+}
+
+impl TxEvent {
+    /// Whether the transaction's state is a new one.
+    pub fn changes_state(&self) -> bool {
+        self.detail.as_ref().is_none_or(|detail| detail.step != Step::Adopted)
+    }
+
+    /// The transaction, if it has just become pending.
+    pub fn newly_pending(&self) -> Option<&Arc<Tx>> {
+        let detail = self.detail.as_ref().filter(|_| self.state == State::Pending)?;
+        self.changes_state().then_some(&detail.tx)
+    }
+
+    /// Why it is in its new state.
+    pub fn reason(&self) -> Option<Reason> {
+        let returned = self.detail.as_ref().is_some_and(|detail| detail.step == Step::Returned);
+        self.state.reason().or((returned && self.state.is_pooled()).then_some(Reason::Reorg))
+    }
+}
+
+impl Event {
+    fn weight(&self) -> usize {
+        EVENT_OVERHEAD
+            + match self {
+                Self::Tx(event) => event.detail.as_ref().map_or(0, |detail| detail.tx.size()),
+                Self::Block(_, header) => header.get().len(),
+                Self::Reorg(_) => 0,
+            }
+    }
+}
+
+/// Names one event of one run of the service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    run: B64,
+    sequence: u64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:016x}", self.run, self.sequence)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = CursorError;
+
+    fn from_str(text: &str) -> Result<Self, CursorError> {
+        let number = u128::from(text.parse::<B128>().map_err(|_| CursorError::Malformed)?);
+        Ok(Self { run: B64::from((number >> 64) as u64), sequence: number as u64 })
+    }
+}
+
+/// Why a stream cannot go on from where its reader stands.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames,
+)]
+pub enum CursorError {
+    #[error("not a cursor; pass the `cursor` of the last event that you handled")]
+    #[strum(serialize = "cursor-malformed")]
+    Malformed,
+    #[error(
+        "the cursor is from before a restart; read the pool again, and subscribe without `after`"
+    )]
+    #[strum(serialize = "cursor-from-other-run")]
+    OtherRun,
+    #[error("events were missed: the cursor is too old; read the pool again, and subscribe anew")]
+    #[strum(serialize = "cursor-too-old")]
+    TooOld,
+}
+
+/// The events of one commit.
+#[derive(Debug)]
+struct Group {
+    first: u64,
+    events: Box<[Event]>,
+    weight: usize,
+}
+
+#[derive(Debug, Default)]
+struct Ring {
+    groups: VecDeque<Arc<Group>>,
+    weight: usize,
+}
+
+/// The recent events.
+#[derive(Debug)]
+pub struct Events {
+    ring: RwLock<Ring>,
+    /// The sequence number of the next event.
+    end: watch::Sender<u64>,
+    capacity: usize,
+    run: B64,
+}
+
+impl Events {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { ring: RwLock::default(), end: watch::Sender::new(0), capacity, run: B64::random() }
+    }
+
+    /// Only the journal's thread publishes.
+    pub(crate) fn publish(&self, events: Vec<Event>) {
+        if events.is_empty() {
+            return;
+        }
+        let (first, weight) = (*self.end.borrow(), events.iter().map(Event::weight).sum());
+        let end = first + events.len() as u64;
+        let group = Arc::new(Group { first, events: events.into(), weight });
+        let mut expired = Vec::new();
+        let mut ring = self.ring.write();
+        // Room is made before the newcomer counts, so that one huge group does not push out what a
+        // prompt reader has yet to see.
+        while ring.weight > self.capacity
+            && let Some(oldest) = ring.groups.pop_front()
+        {
+            ring.weight -= oldest.weight;
+            expired.push(oldest);
+        }
+        ring.weight += weight;
+        ring.groups.push_back(group);
+        drop(ring);
+        self.end.send_replace(end);
+    }
+
+    /// A reader of all that happens from now on.
+    pub fn subscribe(self: &Arc<Self>) -> Subscriber {
+        let end = self.end.subscribe();
+        let next = *end.borrow();
+        Subscriber { events: self.clone(), end, next }
+    }
+
+    /// A reader of all that happened after `cursor`.
+    pub fn resume(self: &Arc<Self>, cursor: Cursor) -> Result<Subscriber, CursorError> {
+        let mut subscriber = self.subscribe();
+        if cursor.run != self.run {
+            return Err(CursorError::OtherRun);
+        }
+        if cursor.sequence >= subscriber.next {
+            return Err(CursorError::Malformed);
+        }
+        subscriber.next = cursor.sequence + 1;
+        self.group_holding(subscriber.next).map(|_| subscriber)
+    }
+
+    fn group_holding(&self, sequence: u64) -> Result<Option<Arc<Group>>, CursorError> {
+        let ring = self.ring.read();
+        let after = ring.groups.partition_point(|group| group.first <= sequence);
+        let Some(group) = after.checked_sub(1).map(|index| &ring.groups[index]) else {
+            return if ring.groups.is_empty() { Ok(None) } else { Err(CursorError::TooOld) };
+        };
+        Ok((sequence < group.first + group.events.len() as u64).then(|| group.clone()))
+    }
+}
+
+/// A reader's place in the stream.
+#[derive(Debug)]
+pub struct Subscriber {
+    events: Arc<Events>,
+    end: watch::Receiver<u64>,
+    next: u64,
+}
+
+/// A stretch of the stream.
+#[derive(Debug)]
+pub struct Stretch {
+    group: Arc<Group>,
+    range: std::ops::Range<usize>,
+    run: B64,
+}
+
+impl Stretch {
+    pub fn iter(&self) -> impl Iterator<Item = (Cursor, &Event)> {
+        self.range.clone().map(|index| {
+            let cursor = Cursor { run: self.run, sequence: self.group.first + index as u64 };
+            (cursor, &self.group.events[index])
+        })
+    }
+}
+
+impl Subscriber {
+    /// Up to `limit` of the next events, if any have happened.
+    pub fn try_next(&mut self, limit: usize) -> Result<Option<Stretch>, CursorError> {
+        let Some(group) = self.events.group_holding(self.next)? else { return Ok(None) };
+        let start = (self.next - group.first) as usize;
+        let range = start..group.events.len().min(start.saturating_add(limit));
+        self.next += range.len() as u64;
+        Ok(Some(Stretch { group, range, run: self.events.run }))
+    }
+
+    /// Waits until there is something to read. Cancelling it loses nothing.
+    pub async fn ready(&mut self) {
+        // The sender lives as long as `self.events`.
+        let _ = self.end.wait_for(|end| *end > self.next).await;
+    }
+
+    /// Waits for the next events. Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Result<Stretch, CursorError> {
+        loop {
+            if let Some(stretch) = self.try_next(usize::MAX)? {
+                return Ok(stretch);
+            }
+            self.ready().await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(subscriber: &mut Subscriber) -> Result<Vec<(Cursor, u64)>, CursorError> {
+        let mut seen = Vec::new();
+        while let Some(stretch) = subscriber.try_next(2)? {
+            for (cursor, event) in stretch.iter() {
+                let Event::Reorg(number) = event else { unreachable!() };
+                seen.push((cursor, *number));
+            }
+        }
+        Ok(seen)
+    }
+
+    #[test]
+    fn a_reader_resumes_exactly_or_is_told_that_it_cannot() {
+        let events = Arc::new(Events::new(4 * EVENT_OVERHEAD));
+        let (mut prompt, mut idle) = (events.subscribe(), events.subscribe());
+        events.publish([0, 1, 2].map(Event::Reorg).into());
+        events.publish(vec![Event::Reorg(3)]);
+        let seen = drain(&mut prompt).unwrap();
+        assert_eq!(seen.iter().map(|(_, number)| *number).collect::<Vec<_>>(), [0, 1, 2, 3]);
+
+        let second = seen[1].0.to_string().parse().unwrap();
+        assert_eq!(drain(&mut events.resume(second).unwrap()).unwrap(), seen[2..]);
+        assert_eq!(Arc::new(Events::new(1)).resume(second).err(), Some(CursorError::OtherRun));
+
+        events.publish(vec![Event::Reorg(4)]);
+        events.publish(vec![Event::Reorg(5)]);
+        assert_eq!(drain(&mut prompt).unwrap().len(), 2);
+        assert_eq!(drain(&mut idle), Err(CursorError::TooOld));
+        assert_eq!(events.resume(second).err(), Some(CursorError::TooOld));
+    }
+}

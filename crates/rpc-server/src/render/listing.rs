@@ -1,0 +1,153 @@
+//! `txpool_content` and its kin, written from a snapshot a chunk at a time, so that a reply of any size
+//! takes little memory and holds up no writer.
+
+use std::io::Write;
+use std::ops::RangeInclusive;
+
+use alloy_consensus::Transaction;
+use alloy_primitives::Address;
+use pool_core::{Key, Snapshot, Tx};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Json;
+
+/// Small enough to stay in the cache between being written and being sent.
+const CHUNK_SIZE: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Whole transactions, by sender and nonce.
+    Content,
+    /// One line each, by sender and nonce.
+    Inspect,
+    /// Whole transactions of one sender, by nonce.
+    ContentFrom(Address),
+}
+
+/// A reply that is being written. It yields chunks of JSON text.
+#[derive(Debug)]
+pub(crate) struct Listing {
+    snapshot: Snapshot,
+    style: Style,
+    /// Goes before the listing, and after it.
+    prefix: Json,
+    suffix: &'static str,
+    /// Whether the pending section is under way or the queued one, and from where; `None` at the end.
+    position: Option<(bool, Key)>,
+    /// Whose transactions were last written in this section.
+    open_sender: Option<Address>,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Listing {
+    pub(crate) fn new(
+        snapshot: Snapshot,
+        style: Style,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        Self {
+            snapshot,
+            style,
+            prefix: Json(br#"{"pending":{"#.into()),
+            suffix: "",
+            position: Some((true, *style.keys().start())),
+            open_sender: None,
+            _turn: turn,
+        }
+    }
+
+    /// Puts the listing between `prefix` and `suffix`.
+    pub(crate) fn wrap(&mut self, mut prefix: Json, suffix: &'static str) {
+        prefix.raw(&self.prefix.0);
+        (self.prefix, self.suffix) = (prefix, suffix);
+    }
+
+    pub(crate) const fn is_finished(&self) -> bool {
+        self.position.is_none()
+    }
+
+    /// Writes one section's entries from `start`, and returns where it ran out of room, if it did.
+    fn write_section(&mut self, out: &mut Json, pending: bool, start: Key) -> Option<Key> {
+        let by_sender = !matches!(self.style, Style::ContentFrom(_));
+        let entries = self.snapshot.range(start..=*self.style.keys().end());
+        for listed in entries.filter(|listed| listed.pending == pending) {
+            if out.len() >= CHUNK_SIZE {
+                return Some(listed.key);
+            }
+            let Key { sender, nonce } = listed.key;
+            match self.open_sender.replace(sender) {
+                Some(previous) if previous == sender => out.raw(","),
+                Some(_) => out.raw("},").checksummed_key(sender),
+                None if by_sender => out.checksummed_key(sender),
+                None => out,
+            };
+            out.raw("\"").value(&nonce).raw("\":");
+            match self.style {
+                Style::Inspect => out.summary(listed.tx),
+                Style::Content | Style::ContentFrom(_) => out.transaction(listed.tx),
+            };
+        }
+        if self.open_sender.take().is_some() && by_sender {
+            out.raw("}");
+        }
+        None
+    }
+}
+
+impl Iterator for Listing {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        self.position?;
+        let mut out = std::mem::take(&mut self.prefix);
+        if out.len() == 0 {
+            out.0.reserve(CHUNK_SIZE + CHUNK_SIZE / 8);
+        }
+        while let Some((pending, start)) = self.position {
+            if let Some(key) = self.write_section(&mut out, pending, start) {
+                self.position = Some((pending, key));
+                break;
+            }
+            self.position = pending.then_some((false, *self.style.keys().start()));
+            match pending {
+                true => out.raw(r#"},"queued":{"#),
+                false => out.raw("}}").raw(self.suffix),
+            };
+        }
+        Some(out.0)
+    }
+}
+
+impl Style {
+    const fn keys(self) -> RangeInclusive<Key> {
+        match self {
+            Self::ContentFrom(sender) => Key::from_nonce(sender, 0),
+            Self::Content | Self::Inspect => {
+                Key::FIRST..=Key::new(Address::repeat_byte(0xff), u64::MAX)
+            }
+        }
+    }
+}
+
+impl Json {
+    fn checksummed_key(&mut self, sender: Address) -> &mut Self {
+        self.raw("\"").raw(sender.to_checksum_buffer(None).as_str()).raw("\":{")
+    }
+
+    fn summary(&mut self, tx: &Tx) -> &mut Self {
+        let signed = tx.signed();
+        match signed.to() {
+            Some(to) => self.raw("\"").raw(to.to_checksum_buffer(None).as_str()).raw(": "),
+            None => self.raw("\"contract creation: "),
+        };
+        match u128::try_from(signed.value()) {
+            Ok(value) => _ = self.value(&value),
+            Err(_) => _ = write!(self.0, "{}", signed.value()),
+        }
+        self.raw(" wei + ")
+            .value(&signed.gas_limit())
+            .raw(" gas × ")
+            .value(&tx.fee_cap())
+            .raw(" wei\"")
+    }
+}

@@ -1,0 +1,55 @@
+//! Why the program ends with a failure.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{}: {cause}", path.display())]
+    ConfigFile { path: PathBuf, cause: String },
+    #[error(transparent)]
+    Setting(#[from] pool_core::ConfigError),
+    #[error("--upstream number {position} is not a URL ({cause}); write it as https://HOST/PATH")]
+    UpstreamUrl { position: usize, cause: url::ParseError },
+    #[error("--{0} needs --upstream")]
+    NeedsUpstream(&'static str),
+    #[error(
+        "refusing to listen on {address}, since {risk}. {remedy}, or pass --allow-insecure-bind if \
+         only trusted clients can reach that address"
+    )]
+    InsecureBind { address: IpAddr, risk: &'static str, remedy: &'static str },
+    #[error("this user has no data folder; pass --datadir")]
+    NoDataFolder,
+    #[error("cannot listen on {address}: {source}; free it, or change --{flag}")]
+    Listen { address: SocketAddr, flag: &'static str, source: io::Error },
+    #[error("cannot start: {0}")]
+    Runtime(io::Error),
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    #[error(transparent)]
+    Genesis(#[from] embedded_chain::GenesisError),
+    #[error(transparent)]
+    Chain(#[from] embedded_chain::ChainError),
+    #[error(transparent)]
+    Source(#[from] state_adapter::SourceError),
+    #[error(transparent)]
+    Disk(#[from] state_adapter::disk::DiskError),
+    #[error(transparent)]
+    Service(#[from] pool_service::Failure),
+}
+
+impl Error {
+    /// 2 for a wrong invocation, as clap gives; 1 for all else.
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::ConfigFile { .. }
+            | Self::Setting(_)
+            | Self::UpstreamUrl { .. }
+            | Self::NeedsUpstream(_)
+            | Self::InsecureBind { .. } => ExitCode::from(2),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Opens the chain and the data folder that the settings name, and ties the one to the other.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use embedded_chain::{EmbeddedChain, dev_genesis, read_genesis};
+use pool_service::{Chain, Store};
+use state_adapter::upstream::{UpstreamConfig, Upstreams};
+use state_adapter::{ChainId, SourceError};
+use url::Url;
+
+use crate::datadir;
+use crate::error::Error;
+use crate::settings::Settings;
+
+/// How long a service that has run before waits for its upstreams before it starts without them.
+const RESTART_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_START_RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Opened {
+    pub(crate) chain: Chain,
+    pub(crate) store: Store,
+    pub(crate) folder: PathBuf,
+}
+
+pub(crate) async fn open(settings: &Settings) -> Result<Opened, Error> {
+    let urls = settings.upstream_urls()?;
+    if urls.is_empty() { open_embedded(settings) } else { open_upstreams(settings, urls).await }
+}
+
+fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
+    let genesis =
+        settings.chain.genesis.as_deref().map_or_else(|| Ok(dev_genesis()), read_genesis)?;
+    let id = embedded_chain::chain_id(&genesis);
+    let folder = settings.datadir.clone().map_or_else(|| datadir::for_embedded(id), Ok)?;
+    let store = Store::open(&folder)?;
+    store.claim(id)?;
+    let chain =
+        EmbeddedChain::open_with(&folder.join("chain"), genesis, settings.embedded_limits())?;
+    Ok(Opened { chain: Chain::Embedded(chain), store, folder })
+}
+
+async fn open_upstreams(settings: &Settings, urls: Vec<Url>) -> Result<Opened, Error> {
+    let genesis = settings
+        .chain
+        .genesis
+        .as_deref()
+        .map(read_genesis)
+        .transpose()?
+        .map(|genesis| genesis.config);
+    let upstreams = Upstreams::new(UpstreamConfig {
+        urls: urls.clone(),
+        trust: settings.chain.trust,
+        genesis,
+    })?;
+
+    let named = settings.datadir.as_deref().map(Store::open).transpose()?;
+    let known = match &named {
+        Some(store) => store.chain()?,
+        None => datadir::remembered_chain(&urls).map(|id| ChainId { id, genesis: None }),
+    };
+    let id = identify(&upstreams, known).await?;
+    let folder =
+        settings.datadir.clone().map_or_else(|| datadir::for_upstreams(id.id, &urls), Ok)?;
+    let store = named.map_or_else(|| Store::open(&folder), Ok)?;
+    store.claim(id)?;
+    upstreams.expect_chain(store.chain()?.unwrap_or(id));
+    Ok(Opened { chain: Chain::Upstream(upstreams), store, folder })
+}
+
+/// The upstreams' chain, or the `known` one if none answers. With neither, it waits.
+async fn identify(upstreams: &Upstreams, known: Option<ChainId>) -> Result<ChainId, SourceError> {
+    if let Some(known) = known {
+        return match tokio::time::timeout(RESTART_PATIENCE, upstreams.identify()).await {
+            Ok(answer @ (Ok(_) | Err(SourceError::Fatal(_)))) => answer,
+            _ => {
+                tracing::warn!("no upstream answers; starting from the stored head");
+                Ok(known)
+            }
+        };
+    }
+    let mut last_cause = None;
+    loop {
+        match upstreams.identify().await {
+            answer @ (Ok(_) | Err(SourceError::Fatal(_))) => return answer,
+            Err(cause) if last_cause.as_ref() == Some(&cause) => {}
+            Err(cause) => tracing::warn!(
+                "waiting for an upstream, which a first start needs: {}",
+                last_cause.insert(cause)
+            ),
+        }
+        tokio::time::sleep(FIRST_START_RETRY).await;
+    }
+}

@@ -1,0 +1,122 @@
+//! Wires the service together, and runs it until a signal or a failure.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pool_service::{Chain, Miner, Running};
+use rpc_server::{Access, Api};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Error;
+use crate::open::{Opened, open};
+use crate::settings::Settings;
+use crate::{banner, telemetry};
+
+const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
+/// Connections that may wait to be accepted; the kernel may allow fewer.
+const BACKLOG: u32 = 4096;
+
+pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
+    settings.check()?;
+    telemetry::start_logging(&settings);
+    let metrics = telemetry::start_metrics()?;
+    let stop = stop_on_signal().map_err(Error::Runtime)?;
+    // The connection limits are the ones that should bind, not a soft limit of 1,024 files.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("the limit on open files cannot be raised: {error}");
+    }
+
+    let Some(opened) = stop.run_until_cancelled(open(&settings)).await else { return Ok(()) };
+    let Opened { chain, store, folder } = opened?;
+    let server = &settings.server;
+    let mut listeners =
+        vec![(Access::Public, listen((server.address, server.port).into(), "http.port")?)];
+    if let Some(port) = server.admin_port {
+        listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
+    }
+    let starting = Running::start(settings.service(), store, chain.clone());
+    let Some(running) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+    let mut running = running?;
+    let service = running.service().clone();
+
+    let miner = match &chain {
+        Chain::Embedded(chain) => {
+            // The process may have died between sealing a block and applying it.
+            tokio::select! {
+                () = service.wait_for_block(0) => {}
+                failure = running.failed() => return Err(failure.into()),
+            }
+            Some(Arc::new(Miner::new(service.clone(), chain.clone())))
+        }
+        Chain::Upstream(_) => None,
+    };
+    let period = settings.chain.dev_period;
+    if let Some(miner) = miner.clone().filter(|_| !period.is_zero()) {
+        running.spawn(async move |_| {
+            miner.run(period).await;
+            Ok(())
+        });
+    }
+    let scraped = metrics.clone();
+    let api = Api::new(service.clone(), miner, settings.rpc_limits(), move || scraped.render());
+    let tidied = api.clone();
+    running.spawn(async move |_| {
+        loop {
+            tokio::time::sleep(UPKEEP_PERIOD).await;
+            metrics.run_upkeep();
+            tidied.tidy();
+        }
+    });
+
+    let (mut servers, mut addresses) = (JoinSet::new(), Vec::new());
+    for (access, listener) in listeners {
+        addresses.push((access, listener.local_addr().map_err(Error::Runtime)?));
+        servers.spawn(rpc_server::serve(
+            listener,
+            api.clone(),
+            settings.port(access),
+            stop.clone(),
+        ));
+    }
+    banner::print(&settings, &service, &folder, &addresses);
+    tokio::spawn(banner::show_progress(service));
+
+    let failure = stop.run_until_cancelled(running.failed()).await;
+    stop.cancel();
+    servers.join_all().await;
+    let stopped = running.stop().await;
+    failure.map_or(stopped, Err)?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|source| Error::Listen { address, flag, source })
+}
+
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        tracing::info!("stopping");
+        stopping.cancel();
+    });
+    Ok(stop)
+}
