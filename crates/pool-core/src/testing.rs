@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::{SignableTransaction, TxEip1559};
+use alloy_consensus::{SignableTransaction, TxEip1559, TxEip4844, TxEip7702};
+use alloy_eips::eip7702::{Authorization, SignedAuthorization};
 use alloy_primitives::{Address, B256, Signature, U256, keccak256};
 use k256::ecdsa::SigningKey;
 
@@ -46,6 +47,13 @@ impl Wallet {
         self.key.sign_prehash_recoverable(digest.as_slice()).expect("a 32-byte digest").into()
     }
 
+    /// Delegates the account to the code at `address`, if its nonce is then `nonce`.
+    pub fn authorize(&self, address: Address, nonce: u64) -> SignedAuthorization {
+        let authorization = Authorization { chain_id: U256::from(CHAIN_ID), address, nonce };
+        let signature = self.sign_hash(authorization.signature_hash());
+        authorization.into_signed(signature)
+    }
+
     /// Signs a transaction of any type.
     pub fn sign<T: SignableTransaction<Signature>>(&self, tx: T) -> Signed
     where
@@ -76,6 +84,47 @@ pub fn transfer(nonce: u64) -> TxEip1559 {
         to: Address::repeat_byte(0xaa).into(),
         value: U256::from(1),
         ..TxEip1559::default()
+    }
+}
+
+/// A [`transfer`] at `percent` of its fee cap and tip.
+pub fn priced(nonce: u64, percent: u128) -> TxEip1559 {
+    let usual = transfer(nonce);
+    TxEip1559 {
+        max_fee_per_gas: usual.max_fee_per_gas * percent / 100,
+        max_priority_fee_per_gas: usual.max_priority_fee_per_gas * percent / 100,
+        ..usual
+    }
+}
+
+/// `plain` as a blob transaction that names these blobs, and offers `fee_cap` for their gas.
+pub fn with_blobs(plain: TxEip1559, versioned_hashes: Vec<B256>, fee_cap: u128) -> TxEip4844 {
+    TxEip4844 {
+        chain_id: plain.chain_id,
+        nonce: plain.nonce,
+        gas_limit: plain.gas_limit,
+        max_fee_per_gas: plain.max_fee_per_gas,
+        max_priority_fee_per_gas: plain.max_priority_fee_per_gas,
+        to: plain.to.into_to().unwrap_or_default(),
+        value: plain.value,
+        blob_versioned_hashes: versioned_hashes,
+        max_fee_per_blob_gas: fee_cap,
+        ..TxEip4844::default()
+    }
+}
+
+/// `plain` as a set-code transaction, with the gas that its authorizations need on top.
+pub fn set_code(plain: TxEip1559, authorization_list: Vec<SignedAuthorization>) -> TxEip7702 {
+    TxEip7702 {
+        chain_id: plain.chain_id,
+        nonce: plain.nonce,
+        gas_limit: plain.gas_limit + 25_000 * authorization_list.len() as u64,
+        max_fee_per_gas: plain.max_fee_per_gas,
+        max_priority_fee_per_gas: plain.max_priority_fee_per_gas,
+        to: plain.to.into_to().unwrap_or_default(),
+        value: plain.value,
+        authorization_list,
+        ..TxEip7702::default()
     }
 }
 

@@ -1,7 +1,8 @@
 //! From bytes to a transaction with a known sender. Nothing here needs the pool or its lock.
 
 use alloy_consensus::crypto::SECP256K1N_HALF;
-use alloy_consensus::{EthereumTxEnvelope, Transaction, TxEip4844, TxEip4844Variant};
+use alloy_consensus::transaction::RlpEcdsaDecodableTx;
+use alloy_consensus::{EthereumTxEnvelope, Transaction, TxEip4844, TxEip4844Variant, TxLegacy};
 use alloy_eips::eip2718::{Decodable2718, Eip2718Error, Encodable2718};
 use alloy_eips::eip4844::BYTES_PER_BLOB;
 use alloy_eips::eip7594::BlobTransactionSidecarVariant;
@@ -32,23 +33,27 @@ const SLOT_SIZE: usize = 32 * 1024;
 
 /// Decodes a transaction in the form that wallets send, or in the form that blocks hold.
 pub fn decode(raw: &[u8]) -> Result<(Signed, Option<Sidecar>), Refusal> {
-    match raw {
+    type Sent = EthereumTxEnvelope<TxEip4844Variant<Sidecar>>;
+    let mut rest = raw;
+    // By its first byte, since alloy's own choice hides what is wrong with a legacy transaction.
+    let decoded = match raw {
         [] | [0..0x80] => return Err(Refusal::TooShort),
-        // alloy reads a zero as a type byte for legacy transactions; no node does.
-        [0, ..] => return Err(Refusal::UnknownType),
-        _ => {}
-    }
-    let decoded = EthereumTxEnvelope::<TxEip4844Variant<Sidecar>>::decode_2718_exact(raw);
+        [0x80..=0xff, ..] => {
+            TxLegacy::rlp_decode_signed(&mut rest).map(Sent::from).map_err(Into::into)
+        }
+        [1..=4, ..] => Sent::decode_2718(&mut rest),
+        _ => return Err(Refusal::UnknownType),
+    };
     let envelope = decoded.map_err(|error| match error {
-        Eip2718Error::UnexpectedType(_) => Refusal::UnknownType,
         Eip2718Error::RlpError(alloy_rlp::Error::Custom(why)) if why.contains("parity") => {
             Refusal::InvalidSignature
         }
         other => Refusal::Malformed { cause: other.to_string() },
     })?;
     // The hash is that of our own encoding, so the two must be the same bytes.
-    if envelope.encode_2718_len() != raw.len() || (envelope.is_legacy() != (raw[0] >= 0xc0)) {
-        return Err(Refusal::Malformed { cause: "non-canonical encoding".into() });
+    if envelope.encode_2718_len() != raw.len() {
+        let cause = if rest.is_empty() { "non-canonical encoding" } else { "trailing bytes" };
+        return Err(Refusal::Malformed { cause: cause.into() });
     }
     let mut sidecar = None;
     let signed = envelope.map_eip4844(|blob_tx| match blob_tx {

@@ -8,12 +8,12 @@ mod socket;
 use std::ops::Range;
 use std::time::Duration;
 
-use alloy_consensus::{SignableTransaction, TxEip1559};
+use alloy_consensus::SignableTransaction;
 use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::{Bytes, Signature, TxHash};
 use embedded_chain::DEV_ACCOUNTS;
 use pool_core::Signed;
-pub(crate) use pool_core::testing::{ETHER, GWEI, Wallet, transfer};
+pub(crate) use pool_core::testing::{ETHER, GWEI, Wallet, priced, set_code, transfer, with_blobs};
 use serde_json::{Value, json};
 
 pub(crate) use self::daemon::{Daemon, Setup, txpoold};
@@ -66,16 +66,6 @@ where
 
 pub(crate) fn transfers(wallet: &Wallet, nonces: Range<u64>) -> Vec<Raw> {
     nonces.map(|nonce| sign(wallet, transfer(nonce))).collect()
-}
-
-/// A transfer at `percent` of the usual fee cap and tip.
-pub(crate) fn priced(nonce: u64, percent: u128) -> TxEip1559 {
-    let usual = transfer(nonce);
-    TxEip1559 {
-        max_fee_per_gas: usual.max_fee_per_gas * percent / 100,
-        max_priority_fee_per_gas: usual.max_priority_fee_per_gas * percent / 100,
-        ..usual
-    }
 }
 
 pub(crate) fn quantity(value: &Value) -> u64 {

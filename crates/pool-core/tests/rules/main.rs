@@ -1,0 +1,9 @@
+//! The pool's rules, one story each.
+
+mod attacks;
+mod chain;
+mod fixture;
+mod limits;
+mod nonces;
+mod types;
+mod validity;
