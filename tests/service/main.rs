@@ -1,6 +1,14 @@
 //! Tests of the built binary, through its sockets, its disk and its signals.
 
+mod commands;
 mod durability;
+mod fates;
+mod following;
 mod harness;
+mod limits;
 mod protocol;
+mod relay;
 mod sends;
+mod settings;
+mod streams;
+mod types;

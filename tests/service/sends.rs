@@ -186,3 +186,11 @@ async fn a_listing_of_many_chunks_is_whole_on_every_interface() {
     assert_eq!(daemon.socket().await.call("txpool_content", json!([])).await, content);
     assert_eq!(daemon.batch([("txpool_content", json!([]))]).await, [Ok(content)]);
 }
+
+#[tokio::test]
+async fn the_readmes_first_send_works_as_written() {
+    let readme = include_str!("../../README.md");
+    let body = readme.split("-d '").nth(1).and_then(|rest| rest.split('\'').next()).unwrap();
+    let hash = Daemon::start(&[]).await.post(body).await["result"].take();
+    assert!(readme.contains(&format!("txpoold tx {}", hash.as_str().unwrap())));
+}

@@ -77,6 +77,11 @@ impl Pool {
         }))
     }
 
+    /// The verdict that [`Self::add`] would give.
+    pub fn check(&self, tx: &Tx, origin: Origin, account: Account) -> Result<(), Refusal> {
+        self.judge(tx, origin, account).map(drop)
+    }
+
     fn judge(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
         let stranger;
         let sender = match self.senders.get(&tx.sender()) {
@@ -193,10 +198,10 @@ impl Pool {
         if !newcomer.local {
             return Ok(());
         }
-        let mut growth = newcomer.growth(Tx::size);
+        let (tx, mut growth) = (newcomer.tx, newcomer.growth(Tx::size));
         if !newcomer.sender.local {
-            growth +=
-                self.entries_from(newcomer.tx.sender(), 0).map(|e| e.tx.size()).sum::<usize>();
+            let others = self.entries_from(tx.sender(), 0).filter(|e| e.tx.nonce() != tx.nonce());
+            growth = tx.size() + others.map(|entry| entry.tx.size()).sum::<usize>();
         }
         fits(self.tx_index.local_bytes, growth, self.config.local_cap, Limit::LocalCap)
     }

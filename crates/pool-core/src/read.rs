@@ -64,6 +64,7 @@ pub struct Query {
     pub to: Vec<Address>,
     /// `Some(true)` for pending ones only, `Some(false)` for queued ones only.
     pub pending: Option<bool>,
+    pub locals_only: bool,
     /// The `next` of the page before.
     pub after: Option<Key>,
     pub limit: usize,
@@ -153,6 +154,7 @@ impl Pool {
         let to: alloy_primitives::map::AddressSet = query.to.iter().copied().collect();
         for (scanned, entry) in self.candidates(query).enumerate() {
             let matches = query.pending.is_none_or(|pending| pending == entry.is_pending())
+                && (!query.locals_only || self.is_local(&entry.tx.sender()))
                 && (to.is_empty()
                     || entry.tx.signed().to().is_some_and(|address| to.contains(&address)));
             let full = matches && page.transactions.len() >= query.limit.max(1);

@@ -33,9 +33,11 @@ impl Service {
         &self,
         checked: &[Result<Checked, Rejected>],
         origin: Origin,
+        purpose: Purpose,
     ) -> (Vec<Outcome>, Ticket) {
         let mut admission = Admission {
             origin,
+            purpose,
             outcomes: Vec::with_capacity(checked.len()),
             reading: None,
             reads: 0,
@@ -114,9 +116,17 @@ impl Reading {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Admit,
+    /// Only to learn each verdict, as if the others of the batch were not there.
+    Rehearse,
+}
+
 /// One batch on its way into the pool.
 struct Admission {
     origin: Origin,
+    purpose: Purpose,
     outcomes: Vec<Outcome>,
     reading: Option<Reading>,
     reads: usize,
@@ -210,8 +220,13 @@ impl Admission {
             state.record(changes);
             state.log_account(sender);
         }
-        match state.pool.add(tx.clone(), self.origin, account, now) {
-            Ok(changes) => state.record(changes),
+        let verdict = match self.purpose {
+            Purpose::Admit => state.pool.add(tx.clone(), self.origin, account, now).map(Some),
+            Purpose::Rehearse => state.pool.check(tx, self.origin, account).map(|()| None),
+        };
+        match verdict {
+            Ok(Some(changes)) => state.record(changes),
+            Ok(None) => return Ok(Verdict::Admitted),
             Err(refusal) if refusal.depends_on_account() && !self.looked_again => {
                 return Ok(Verdict::NeedsNewerHead);
             }

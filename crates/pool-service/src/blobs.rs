@@ -21,6 +21,17 @@ use tokio::sync::Semaphore;
 use crate::state::State;
 use crate::{SendError, Service, blocking};
 
+const FOLDER: &str = "sidecars";
+
+/// `tx` in its network form as a data folder holds it, for when no service runs there.
+pub(crate) fn stored_form(data_folder: &Path, tx: &Tx) -> Result<Vec<u8>, DiskError> {
+    if !tx.has_blobs() {
+        return Ok(tx.encoded());
+    }
+    let path = data_folder.join(FOLDER).join(tx.hash().to_string());
+    fs::read(&path).map_err(|source| DiskError::Io { path, source })
+}
+
 /// Keeps a sidecar's file from being swept.
 pub(crate) type Pin = Arc<()>;
 
@@ -34,7 +45,7 @@ pub(crate) struct BlobStore {
 
 impl BlobStore {
     pub(crate) fn open(data_folder: &Path) -> Result<Self, DiskError> {
-        let folder = data_folder.join("sidecars");
+        let folder = data_folder.join(FOLDER);
         let list = || {
             fs::create_dir_all(&folder)?;
             sync_path(data_folder)?;

@@ -16,7 +16,7 @@ use crate::JournalDown;
 pub enum SendError {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("too many sends are waiting for the disk; retry shortly")]
+    #[error("too many sends are waiting for the disk (--rpc.max-sends); retry shortly")]
     Busy,
     #[error("transaction not accepted, since its account cannot be checked: {0}")]
     ChainUnavailable(#[from] SourceError),

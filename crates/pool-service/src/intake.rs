@@ -12,6 +12,7 @@ use pool_core::{Origin, Refusal, Rules, Sidecar, Signed, Tx};
 use rayon::prelude::*;
 use tokio::sync::SemaphorePermit;
 
+use crate::admission::Purpose;
 use crate::blobs::Pin;
 use crate::journal::Ticket;
 use crate::{Rejected, SendError, Service};
@@ -47,7 +48,7 @@ impl Sends<'_> {
     /// Admits the next `count`. Reads show them from here on.
     pub async fn admit(&mut self, count: usize) {
         let next = &self.checked[self.outcomes.len()..][..count];
-        let (outcomes, ticket) = self.service.admit(next, Origin::Rpc).await;
+        let (outcomes, ticket) = self.service.admit(next, Origin::Rpc, Purpose::Admit).await;
         self.outcomes.extend(outcomes);
         self.ticket = ticket;
     }
@@ -122,16 +123,32 @@ impl Service {
         for result in validated {
             checked.push(match result {
                 Ok((tx, None)) => Ok(Checked { tx, _sidecar: None }),
-                Ok((tx, Some(sidecar))) => {
-                    match Box::pin(self.keep_sidecar(&tx, *sidecar, rules)).await {
-                        Ok(pin) => Ok(Checked { tx, _sidecar: Some(pin) }),
-                        Err(error) => Err(reject(tx.hash(), error)),
-                    }
-                }
+                Ok((tx, Some(sidecar))) => Box::pin(self.check_blobs(tx, *sidecar, rules)).await,
                 Err(rejected) => Err(rejected),
             });
         }
         checked
+    }
+
+    /// Proofs take milliseconds and blobs take disk, so neither is spent on a sender who cannot pay.
+    async fn check_blobs(
+        self: &Arc<Self>,
+        tx: Arc<Tx>,
+        sidecar: Sidecar,
+        rules: Rules,
+    ) -> Result<Checked, Rejected> {
+        let bare = [Ok(Checked { tx: tx.clone(), _sidecar: None })];
+        if let Some(Err(rejected)) = self.admit(&bare, Origin::Rpc, Purpose::Rehearse).await.0.pop()
+            && let SendError::ChainUnavailable(_)
+            | SendError::Refused(Refusal::InsufficientFunds(_) | Refusal::NonceTooLow { .. }) =
+                rejected.error
+        {
+            return Err(rejected);
+        }
+        match self.keep_sidecar(&tx, sidecar, rules).await {
+            Ok(pin) => Ok(Checked { tx, _sidecar: Some(pin) }),
+            Err(error) => Err(reject(tx.hash(), error)),
+        }
     }
 
     /// Takes transactions that were seen in an upstream's pool. What is refused is passed over.
@@ -142,7 +159,7 @@ impl Service {
             let tx = rules.validate(signed).map_err(|refusal| reject(hash, refusal))?;
             Ok(Checked { tx: Arc::new(tx), _sidecar: None })
         });
-        let (outcomes, _) = self.admit(&checked.await, Origin::Mirror).await;
+        let (outcomes, _) = self.admit(&checked.await, Origin::Mirror, Purpose::Admit).await;
         let taken = outcomes.iter().flatten().count();
         metrics::counter!("txpool_mirrored_total").increment(taken as u64);
     }

@@ -21,6 +21,8 @@ mod service;
 mod start;
 mod state;
 
+use state_adapter::blocking;
+
 pub use error::{Failure, Rejected, SendError};
 pub use events::{Cursor, CursorError, Detail, Event, Events, Stretch, Subscriber, TxEvent};
 pub use intake::Sends;
@@ -30,13 +32,3 @@ pub use reads::{AccountStatus, Blocker, NotReady, Removal, TxStatus};
 pub use relay::{Delivery, DeliveryOutcome};
 pub use service::{Chain, Config, Service};
 pub use start::Running;
-
-/// Runs `work` on a thread that may block. It runs to its end even if the caller goes away.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(_) => std::future::pending().await,
-    }
-}

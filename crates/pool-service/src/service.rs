@@ -1,5 +1,6 @@
 //! The service's shared parts, and the one way in which its state is changed.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -116,7 +117,9 @@ impl Service {
     /// Changes the state, and sees to all that follows from a change.
     pub(crate) fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let result = change(&mut state);
+        // A change that broke off halfway must reach neither a client nor the journal.
+        let result = catch_unwind(AssertUnwindSafe(|| change(&mut state)))
+            .unwrap_or_else(|_| std::process::abort());
         let totals = state.pool.totals();
         self.counts.store((totals.pending as u64) << 32 | totals.queued as u64, Ordering::Release);
         let (has_work, is_stale) = (!state.outbox.is_empty(), state.is_owed_a_refresh());

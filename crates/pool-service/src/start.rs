@@ -5,9 +5,9 @@ use std::sync::Arc;
 use alloy_eips::BlockNumHash;
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
-use state_adapter::SourceError;
 use state_adapter::disk::DiskError;
 use state_adapter::upstream::Upstreams;
+use state_adapter::{ChainUpdate, SourceError};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -40,6 +40,8 @@ impl Running {
                 let ended = || SourceError::Unavailable("it ended before its first block".into());
                 let first = updates.next().await.ok_or_else(ended)??;
                 let (head, finalized) = (first.head, first.finalized);
+                // The block that the pool begins on is no news to a subscriber.
+                let first = ChainUpdate { blocks: Vec::new(), ..first };
                 updates = stream::iter([Ok(first)]).chain(updates).boxed();
                 Position { head, finalized, level: true, blocks: Vec::new() }
             }
@@ -77,6 +79,15 @@ impl Running {
 
     pub const fn service(&self) -> &Arc<Service> {
         &self.service
+    }
+
+    /// Waits until the pool is level with the chain.
+    pub async fn level(&mut self) -> Result<(), Failure> {
+        let service = self.service.clone();
+        tokio::select! {
+            () = service.wait_for_block(0) => Ok(()),
+            failure = self.failed() => Err(failure),
+        }
     }
 
     /// Waits for a fault that the service cannot go on from.

@@ -12,6 +12,8 @@ pub struct Limits {
     pub batch: usize,
     /// The bytes of the replies to one batch, of one page, and of one poll of a filter.
     pub reply: usize,
+    /// The bytes of large requests and replies that are held at once.
+    pub buffers: usize,
     /// How deeply a call's arguments may nest.
     pub depth: usize,
     /// Open HTTP connections, on each port.
@@ -20,7 +22,7 @@ pub struct Limits {
     pub websockets: usize,
     /// Subscriptions, filters and waiting synchronous sends together.
     pub subscriptions: usize,
-    /// Replies to `txpool_content` and `txpool_inspect` that are being written.
+    /// Replies to `txpool_content` and `txpool_inspect`, and long pages, that are being written.
     pub listings: usize,
     /// How long a client may take to send a request, to accept a byte, or to answer a ping.
     pub idle: Duration,

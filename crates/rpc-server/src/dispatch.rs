@@ -91,6 +91,18 @@ impl Caller<'_> {
         failure("null", &error::parse_error())
     }
 
+    /// Answers every call in a message that there is no room to run.
+    pub(crate) fn turn_away(&self, request: &[u8]) -> Reply {
+        let text = str::from_utf8(request).unwrap_or_default();
+        match parse_batch(text, self.api.limits.batch) {
+            Ok(calls) => replies(&calls, calls.iter().map(|_| Err(error::no_room()))),
+            Err(_) => {
+                let call = parse_call(text).unwrap_or_default();
+                failure(call.reply_id().unwrap_or("null"), &error::no_room())
+            }
+        }
+    }
+
     async fn respond_to_call(&self, call: &Call<'_>) -> Reply {
         let answer = match self.check_rate(1) {
             Ok(()) => self.answer(call).await,
@@ -122,25 +134,16 @@ impl Caller<'_> {
         if calls.is_empty() {
             return failure("null", &error::invalid_request("empty batch"));
         }
-        let mut reply = Json::default();
-        reply.raw("[");
         if calls.len() > self.api.limits.batch {
             let id = calls.iter().find_map(Call::reply_id).unwrap_or("null");
-            reply.reply(id, &Err(error::invalid_request("batch too large"))).raw("]");
+            let mut reply = Json::default();
+            reply.raw("[").reply(id, &Err(error::invalid_request("batch too large"))).raw("]");
             return Reply::Whole(reply.0);
         }
-        let results = match self.check_rate(calls.len()) {
-            Ok(()) => self.run_batch(calls).await,
-            Err(error) => calls.iter().map(|_| Err(error.clone())).collect(),
-        };
-        for (call, result) in calls.iter().zip(&results) {
-            if let Some(id) = call.reply_id() {
-                reply.reply(id, result).raw(",");
-            }
+        match self.check_rate(calls.len()) {
+            Ok(()) => replies(calls, self.run_batch(calls).await),
+            Err(error) => replies(calls, calls.iter().map(|_| Err(error.clone()))),
         }
-        let only_notifications = reply.len() == 1;
-        reply.close("]");
-        Reply::Whole(if only_notifications { Vec::new() } else { reply.0 })
     }
 
     async fn run_batch(&self, calls: &[Call<'_>]) -> Vec<Result<Json, RpcError>> {
@@ -283,6 +286,19 @@ fn depth(json: &RawValue) -> usize {
         }
     }
     deepest
+}
+
+fn replies(calls: &[Call], results: impl IntoIterator<Item = Result<Json, RpcError>>) -> Reply {
+    let mut reply = Json::default();
+    reply.raw("[");
+    for (call, result) in calls.iter().zip(results) {
+        if let Some(id) = call.reply_id() {
+            reply.reply(id, &result).raw(",");
+        }
+    }
+    let only_notifications = reply.len() == 1;
+    reply.close("]");
+    Reply::Whole(if only_notifications { Vec::new() } else { reply.0 })
 }
 
 fn failure(id: &str, error: &RpcError) -> Reply {

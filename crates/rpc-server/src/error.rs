@@ -110,7 +110,12 @@ pub(crate) fn over_limit(what: &str, flag: &str) -> RpcError {
     ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(Data::new("busy")))
 }
 
-pub(crate) fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
+pub(crate) fn no_room() -> RpcError {
+    over_limit("large requests and replies under way", "--rpc.max-buffered")
+}
+
+/// What a client is told of a send that was not acknowledged.
+pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
     let mut data = Data { hash, ..Data::new(error.reason()) };
     let code = match &error {
         SendError::Refused(refusal) => {

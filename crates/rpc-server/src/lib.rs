@@ -4,12 +4,14 @@
 //! batches) and `methods`. `render` writes the wire shapes, and `watch` serves subscriptions and
 //! filters from the service's event stream.
 
+mod budget;
 mod config;
 mod dispatch;
 mod error;
 mod methods;
 mod render;
 mod transport;
+mod ui;
 mod watch;
 
 use std::net::IpAddr;
@@ -19,9 +21,12 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use pool_service::{Miner, Service};
 use tokio::sync::Semaphore;
 
+use self::budget::Budget;
 pub use self::config::{Access, Config, Limits};
+pub use self::error::rejected;
 pub use self::methods::Method;
 pub use self::transport::serve;
+use self::ui::Dashboard;
 use self::watch::{Filters, LogCache};
 
 /// What every connection, on every port, shares.
@@ -31,6 +36,8 @@ pub struct Api {
     /// Renders the Prometheus page.
     metrics: Box<dyn Fn() -> String + Send + Sync>,
     limits: Limits,
+    budget: Arc<Budget>,
+    dashboard: Dashboard,
     filters: Filters,
     logs: LogCache,
     listings: Arc<Semaphore>,
@@ -50,6 +57,8 @@ impl Api {
             service,
             miner,
             metrics: Box::new(metrics),
+            budget: Budget::new(limits.buffers),
+            dashboard: Dashboard::default(),
             filters: Filters::default(),
             logs: LogCache::default(),
             listings: semaphore(limits.listings),
@@ -59,8 +68,10 @@ impl Api {
         })
     }
 
-    /// Forgets the filters and the clients that have gone quiet. To be called every few seconds.
-    pub fn tidy(&self) {
+    /// Notes the pool's size for the dashboard, and forgets the filters and the clients that have
+    /// gone quiet. To be called once a second.
+    pub fn tick(&self) {
+        self.dashboard.note(self.service.counts());
         self.filters.expire();
         self.rate.iter().for_each(RateLimiter::retain_recent);
     }

@@ -14,3 +14,13 @@ pub use source::{
     Block, BlockTx, ChainId, ChainSource, ChainUpdate, Priority, Progress, RpcError, SourceError,
     Touched, Updates,
 };
+
+/// Runs `work` on a thread that may block. It runs to its end even if the caller goes away.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(_) => std::future::pending().await,
+    }
+}

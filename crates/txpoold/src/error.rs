@@ -26,6 +26,12 @@ pub(crate) enum Error {
     Listen { address: SocketAddr, flag: &'static str, source: io::Error },
     #[error("cannot start: {0}")]
     Runtime(io::Error),
+    #[error("cannot read {name}: {source}")]
+    Input { name: String, source: io::Error },
+    #[error("{} is not a data folder of txpoold", .0.display())]
+    NoStore(PathBuf),
+    #[error(transparent)]
+    Client(#[from] crate::client::ClientError),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error(transparent)]
@@ -41,7 +47,7 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// 2 for a wrong invocation, as clap gives; 1 for all else.
+    /// 2 for a wrong invocation, as clap gives; 3 if no service answers; 1 for all else.
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
             Self::ConfigFile { .. }
@@ -49,6 +55,7 @@ impl Error {
             | Self::UpstreamUrl { .. }
             | Self::NeedsUpstream(_)
             | Self::InsecureBind { .. } => ExitCode::from(2),
+            Self::Client(crate::client::ClientError::Unreachable { .. }) => ExitCode::from(3),
             _ => ExitCode::FAILURE,
         }
     }

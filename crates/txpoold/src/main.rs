@@ -1,6 +1,7 @@
 //! txpoold: an Ethereum transaction pool as a JSON-RPC service.
 
 mod banner;
+mod client;
 mod config_file;
 mod datadir;
 mod error;
@@ -10,10 +11,10 @@ mod settings;
 mod telemetry;
 mod values;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Error;
 use crate::settings::Settings;
@@ -38,32 +39,48 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(client::Command),
     /// Print the effective settings as TOML
     Config(Box<Settings>),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
-    run().unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        error.exit_code()
-    })
+    match run() {
+        Ok(code) => code,
+        // The reader has all that it wants, as with `| head`.
+        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", client::printable(&error.to_string()));
+            error.exit_code()
+        }
+    }
 }
 
 fn run() -> Result<ExitCode, Error> {
     let (cli, matches) = config_file::parse_command_line()?;
-    match cli.command {
-        None => {
-            let runtime = tokio::runtime::Runtime::new().map_err(Error::Runtime)?;
-            let served = runtime.block_on(serve::serve(cli.settings));
-            // What is still running, such as a long `eth_call`, has nobody left to answer.
-            runtime.shutdown_background();
-            served?;
-        }
+    let text = match cli.command {
+        None => return block_on(serve::serve(cli.settings)).map(|()| ExitCode::SUCCESS),
+        Some(Command::Client(command)) => return block_on(command.run()),
         Some(Command::Config(settings)) => {
             settings.check()?;
-            let text = config_file::effective(&matches);
-            std::io::stdout().write_all(text.as_bytes()).map_err(Error::Output)?;
+            config_file::effective(&matches).into_bytes()
         }
-    }
-    Ok(ExitCode::SUCCESS)
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "txpoold", &mut script);
+            script
+        }
+    };
+    io::stdout().write_all(&text).map(|()| ExitCode::SUCCESS).map_err(Error::Output)
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::Runtime)?;
+    let outcome = runtime.block_on(work);
+    // What is still running, such as a long `eth_call`, has nobody left to answer.
+    runtime.shutdown_background();
+    outcome
 }

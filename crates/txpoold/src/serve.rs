@@ -17,7 +17,7 @@ use crate::open::{Opened, open};
 use crate::settings::Settings;
 use crate::{banner, telemetry};
 
-const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
+const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Connections that may wait to be accepted; the kernel may allow fewer.
 const BACKLOG: u32 = 4096;
 
@@ -47,10 +47,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     let miner = match &chain {
         Chain::Embedded(chain) => {
             // The process may have died between sealing a block and applying it.
-            tokio::select! {
-                () = service.wait_for_block(0) => {}
-                failure = running.failed() => return Err(failure.into()),
-            }
+            running.level().await?;
             Some(Arc::new(Miner::new(service.clone(), chain.clone())))
         }
         Chain::Upstream(_) => None,
@@ -64,12 +61,12 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     }
     let scraped = metrics.clone();
     let api = Api::new(service.clone(), miner, settings.rpc_limits(), move || scraped.render());
-    let tidied = api.clone();
+    let ticked = api.clone();
     running.spawn(async move |_| {
         loop {
-            tokio::time::sleep(UPKEEP_PERIOD).await;
             metrics.run_upkeep();
-            tidied.tidy();
+            ticked.tick();
+            tokio::time::sleep(UPKEEP_PERIOD).await;
         }
     });
 

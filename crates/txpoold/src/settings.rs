@@ -157,6 +157,9 @@ struct LimitSettings {
     /// The replies to one batch; also one page, and one poll of a filter
     #[arg(long = "rpc.batch-response-max-size", value_name = "SIZE", default_value = "25MB", value_parser = size)]
     reply: usize,
+    /// The memory for large requests and replies under way; past it, only short ones are served
+    #[arg(long = "rpc.max-buffered", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    buffers: usize,
     /// How deeply a call's arguments may nest
     #[arg(long = "rpc.json-depth", value_name = "N", default_value = "32", value_parser = count)]
     depth: usize,
@@ -178,7 +181,7 @@ struct LimitSettings {
     /// Sends under way at once, from their arrival until their sync
     #[arg(long = "rpc.max-sends", value_name = "N", default_value = "32768", value_parser = count)]
     sends: usize,
-    /// Replies to txpool_content and txpool_inspect under way at once
+    /// Replies to txpool_content and txpool_inspect, and pages of over 256, under way at once
     #[arg(long = "rpc.max-listings", value_name = "N", default_value = "32", value_parser = count)]
     listings: usize,
     /// The gas of an eth_call or an estimate on the embedded chain
@@ -284,6 +287,7 @@ impl Settings {
             body,
             batch,
             reply,
+            buffers,
             depth,
             connections,
             websockets,
@@ -298,6 +302,7 @@ impl Settings {
             body,
             batch,
             reply,
+            buffers,
             depth,
             connections,
             websockets,

@@ -22,6 +22,33 @@ pub(crate) fn txpoold() -> Command {
     command
 }
 
+/// How a command ended, and what it printed.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+/// Runs the binary to its end.
+pub(crate) async fn run(arguments: &[&str]) -> Ran {
+    finish(txpoold().args(arguments)).await
+}
+
+pub(crate) async fn finish(command: &mut Command) -> Ran {
+    let output = patiently("a command to end", command.output()).await.unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    Ran { code: output.status.code().expect("an exit code"), stdout, stderr }
+}
+
+impl Client {
+    /// Runs one of the binary's client commands against this port.
+    pub(crate) async fn command(&self, arguments: &[&str]) -> Ran {
+        finish(txpoold().args(arguments).args(["--url", &self.url])).await
+    }
+}
+
 /// A folder and flags to start a service with, any number of times. Blocks come on `evm_mine`.
 #[derive(Clone)]
 pub(crate) struct Setup {
@@ -100,9 +127,9 @@ impl Setup {
     }
 
     /// Starts it, expecting it not to. Returns its exit code and what it said.
-    pub(crate) async fn refusal(&self) -> (Option<i32>, String) {
-        let output = patiently("a refusal to start", self.command().output()).await.unwrap();
-        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    pub(crate) async fn refusal(&self) -> (i32, String) {
+        let Ran { code, stderr, .. } = finish(&mut self.command()).await;
+        (code, stderr)
     }
 
     /// All that its runs have logged.

@@ -9,9 +9,10 @@ use http::{HeaderMap, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Raw, RpcError, Socket, outcome, patiently, quantity, request};
+use super::{Raw, RpcError, Socket, outcome, patiently, quantity, request, until};
 
 /// The server could not be reached, or hung up.
 pub(crate) type Unanswered = Box<dyn Error + Send + Sync>;
@@ -67,11 +68,15 @@ impl Client {
         serde_json::from_str(&page.text).unwrap_or_else(|_| panic!("not JSON: {page:?}"))
     }
 
-    pub(crate) async fn try_call(&self, method: &str, params: Value) -> Result<Value, RpcError> {
+    pub(crate) async fn try_call(
+        &self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<Value, RpcError> {
         outcome(self.post(request(1, method, params)).await)
     }
 
-    pub(crate) async fn call(&self, method: &str, params: Value) -> Value {
+    pub(crate) async fn call(&self, method: &str, params: impl Serialize) -> Value {
         self.try_call(method, params).await.unwrap_or_else(|error| panic!("{method}: {error:?}"))
     }
 
@@ -126,6 +131,19 @@ impl Client {
     /// `unknown` if it has no status.
     pub(crate) async fn state(&self, hash: TxHash) -> String {
         self.status(hash).await["state"].as_str().unwrap_or("unknown").into()
+    }
+
+    /// Waits until `raw` is in `state`.
+    pub(crate) async fn reaches(&self, raw: &Raw, state: &str) {
+        until(state, async || self.state(raw.hash).await == state).await;
+    }
+
+    pub(crate) async fn is_ready(&self) -> bool {
+        self.get("/readyz").await.status == StatusCode::OK
+    }
+
+    pub(crate) async fn ready(&self) {
+        until("readiness", async || self.is_ready().await).await;
     }
 
     /// The hashes in `txpool_content`.

@@ -1,8 +1,10 @@
 //! Starts txpoold, and talks to it as its clients do.
 #![allow(dead_code, unused_imports, reason = "each test target uses a part of it")]
 
+mod blobs;
 mod daemon;
 mod http;
+mod network;
 mod socket;
 
 use std::ops::Range;
@@ -16,8 +18,10 @@ use pool_core::Signed;
 pub(crate) use pool_core::testing::{ETHER, GWEI, Wallet, priced, set_code, transfer, with_blobs};
 use serde_json::{Value, json};
 
-pub(crate) use self::daemon::{Daemon, Setup, txpoold};
+pub(crate) use self::blobs::{BLOB_PROOF, CELL_PROOFS, sign_with};
+pub(crate) use self::daemon::{Daemon, Ran, Setup, finish, run, txpoold};
 pub(crate) use self::http::{Client, Page};
+pub(crate) use self::network::{MockChain, MockNode, block_of, fund, mock_chain, offers};
 pub(crate) use self::socket::Socket;
 
 /// Only a test that fails waits this long.
@@ -74,7 +78,7 @@ pub(crate) fn quantity(value: &Value) -> u64 {
     number.unwrap_or_else(|| panic!("{value} is not a quantity"))
 }
 
-pub(crate) fn request(id: usize, method: &str, params: Value) -> Value {
+pub(crate) fn request(id: usize, method: &str, params: impl serde::Serialize) -> Value {
     json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
 }
 

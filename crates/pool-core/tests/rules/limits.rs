@@ -94,3 +94,13 @@ fn unminable_locals_cannot_lock_out_paying_ones() {
     assert_eq!(pool.local(&paying.tx(transfer(6))), Err(Refusal::PoolFull(Limit::LocalCap)));
     assert!(pool.local(&paying.tx(priced(0, 110))).is_ok(), "a bump pays only for its growth");
 }
+
+#[test]
+fn a_sender_that_turns_local_is_not_charged_for_what_it_replaces() {
+    let mut pool = Fixture::with(Config { local_cap: 1000, ..Config::default() });
+    let sender = pool.sender();
+    let large = TxEip1559 { gas_limit: 50_000, input: [0; 2000].into(), ..transfer(0) };
+    pool.remote(&sender.tx(large)).unwrap();
+    assert_eq!(pool.local(&sender.tx(transfer(1))), Err(Refusal::PoolFull(Limit::LocalCap)));
+    assert!(pool.local(&sender.tx(priced(0, 110))).is_ok());
+}

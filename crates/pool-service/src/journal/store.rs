@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use alloy_primitives::B256;
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Account, Key, Saved};
+use pool_core::{Account, Key, Origin, Saved};
 use state_adapter::ChainId;
 use state_adapter::disk::{Batch, Disk, DiskError};
 
 use super::record::{FORMAT, Part, Position, Record, Stored, retired_key};
+use crate::blobs::stored_form;
 use crate::ledger::Fate;
+
+const FOLDER: &str = "pool";
 
 /// One thing for the journal to do.
 #[derive(Clone, Debug)]
@@ -52,7 +55,22 @@ pub struct Store {
 impl Store {
     /// Opens or creates the journal in the data folder `folder`.
     pub fn open(folder: &Path) -> Result<Self, DiskError> {
-        Ok(Self { disk: Disk::open(&folder.join("pool"))?, folder: folder.into() })
+        Ok(Self { disk: Disk::open(&folder.join(FOLDER))?, folder: folder.into() })
+    }
+
+    /// Whether the data folder `folder` has a journal.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FOLDER).is_dir()
+    }
+
+    /// The pooled locals, but for mirrored ones that lack their blobs, by sender and nonce.
+    pub fn locals(&self) -> Result<impl Iterator<Item = Result<Vec<u8>, DiskError>>, DiskError> {
+        self.chain()?;
+        let mut pooled = self.replay()?.pooled;
+        pooled
+            .retain(|saved| saved.local && (saved.origin == Origin::Rpc || !saved.tx.has_blobs()));
+        pooled.sort_unstable_by_key(|saved| saved.tx.key());
+        Ok(pooled.into_iter().map(|saved| stored_form(&self.folder, &saved.tx)))
     }
 
     /// The chain that the journal belongs to, or `None` if it is new.

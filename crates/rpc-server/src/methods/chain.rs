@@ -1,8 +1,10 @@
 //! Reads that look in the pool first, and then at the chain as of the pool's head.
 
+use std::sync::Arc;
+
 use alloy_eips::{BlockId, BlockNumberOrTag};
 use alloy_primitives::{Address, TxHash, U64};
-use pool_core::Key;
+use pool_core::{Key, Tx};
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::to_raw_value;
@@ -65,12 +67,15 @@ impl Api {
         let Some(tx) = self.service.pooled(&hash) else {
             return self.ask_chain(Method::GetRawTransactionByHash.name(), params).await;
         };
-        let unreadable = |error: std::io::Error| {
-            error::internal(format!("its blobs cannot be read: {}", error.kind()))
-        };
         let mut json = Json::default();
-        json.bytes(self.service.network_form(&tx).await.map_err(unreadable)?);
+        json.bytes(self.network_form(&tx).await?);
         Ok(json)
+    }
+
+    pub(super) async fn network_form(&self, tx: &Arc<Tx>) -> Result<Vec<u8>, RpcError> {
+        self.service.network_form(tx).await.map_err(|error| {
+            error::internal(format!("the blobs of {} cannot be read: {}", tx.hash(), error.kind()))
+        })
     }
 
     pub(super) async fn receipt(&self, hash: TxHash) -> Result<Json, RpcError> {

@@ -11,11 +11,12 @@ use state_adapter::{RpcError, params};
 
 pub(crate) use self::send::{raw_transaction, send_result};
 use crate::dispatch::Caller;
-use crate::render::{AccountStatusJson, Json, Listing, Style, TxStatusJson};
+use crate::render::{AccountStatusJson, HealthJson, Json, Listing, Style, TxStatusJson};
 use crate::watch::{Namespace, Watch};
 use crate::{Access, error};
 
 const CLIENT_VERSION: &str = concat!("txpoold/v", env!("CARGO_PKG_VERSION"));
+const SPEC: &str = include_str!("../../openrpc.json");
 
 pub(crate) type Params<'a> = Option<&'a RawValue>;
 
@@ -44,6 +45,8 @@ pub enum Method {
     Query,
     #[strum(serialize = "txpool_best")]
     Best,
+    #[strum(serialize = "txpool_health")]
+    Health,
     #[strum(serialize = "txpool_subscribe")]
     TxpoolSubscribe,
     #[strum(serialize = "txpool_unsubscribe")]
@@ -86,6 +89,8 @@ pub enum Method {
     NetListening,
     #[strum(serialize = "web3_clientVersion")]
     ClientVersion,
+    #[strum(serialize = "rpc.discover")]
+    Discover,
     #[strum(serialize = "evm_mine")]
     Mine,
     #[strum(serialize = "admin_removeTransaction")]
@@ -106,6 +111,22 @@ impl Method {
         matches!(self, Self::RemoveTransaction | Self::RemoveSender | Self::SetPriceLimit)
     }
 
+    /// Whether its reply is short, so that it is served even when there is no room for long ones.
+    const fn is_light(self) -> bool {
+        self.is_admin()
+            || matches!(
+                self,
+                Self::SendRawTransaction
+                    | Self::Status
+                    | Self::Health
+                    | Self::TransactionStatus
+                    | Self::AccountStatus
+                    | Self::GetTransactionCount
+                    | Self::ChainId
+                    | Self::BlockNumber
+            )
+    }
+
     /// Whether the calls after it in a batch could tell if it had not yet run.
     pub(crate) const fn has_effects(self) -> bool {
         self.is_admin()
@@ -121,7 +142,11 @@ pub(crate) enum Answer {
 
 impl Caller<'_> {
     pub(crate) async fn call(&self, name: &str, params: Params<'_>) -> Result<Answer, RpcError> {
-        let Ok(method) = name.parse::<Method>() else {
+        let method = name.parse::<Method>();
+        if !method.is_ok_and(Method::is_light) && self.api.budget.is_spent() {
+            return Err(error::no_room());
+        }
+        let Ok(method) = method else {
             return self.api.ask_chain(name, params).await.map(Answer::Json);
         };
         if method.is_admin() && self.access != Access::Admin {
@@ -164,6 +189,7 @@ impl Caller<'_> {
                 let status = service.account_status(address).await.map_err(error::unreadable)?;
                 Json::of(&AccountStatusJson::new(address, status))
             }
+            Method::Health => no_arguments().map(|()| Json::of(&HealthJson::of(service)))?,
             Method::Query => api.query(params).await?,
             Method::Best => api.best(params).await?,
 
@@ -204,6 +230,7 @@ impl Caller<'_> {
             Method::NetListening => no_arguments().map(|()| Json::of(&true))?,
             Method::ClientVersion => no_arguments().map(|()| Json::of(&CLIENT_VERSION))?,
             Method::Syncing => no_arguments().map(|()| api.syncing())?,
+            Method::Discover => no_arguments().map(|()| Json(SPEC.into()))?,
             Method::Mine => {
                 let miner = api.miner.as_ref().ok_or_else(|| error::no_such_method(name))?;
                 no_arguments()?;
@@ -228,9 +255,9 @@ impl Caller<'_> {
 }
 
 impl crate::Api {
-    /// Each listing of the whole pool may keep an old version of it alive, so they are counted.
+    /// A long read takes a thread, or keeps an old version of the pool alive, so they are counted.
     fn listing_turn(&self) -> Result<tokio::sync::OwnedSemaphorePermit, RpcError> {
         let turn = self.listings.clone().try_acquire_owned();
-        turn.map_err(|_| error::over_limit("reads of the whole pool", "--rpc.max-listings"))
+        turn.map_err(|_| error::over_limit("long reads of the pool", "--rpc.max-listings"))
     }
 }

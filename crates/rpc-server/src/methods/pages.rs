@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use alloy_consensus::Transaction;
 use alloy_primitives::{Address, FixedBytes, U64};
-use pool_core::{Best, Key, Query, Tx};
+use pool_core::{Best, Key, Page, Query, Tx};
 use serde::Deserialize;
-use state_adapter::{RpcError, params};
+use state_adapter::{RpcError, blocking, params};
 
 use super::Params;
 use crate::Api;
@@ -30,7 +30,9 @@ struct QueryOptions {
     states: Option<Vec<StateName>>,
     limit: Option<U64>,
     cursor: Option<PageCursor>,
+    locals_only: Option<bool>,
     hashes_only: Option<bool>,
+    raw: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,26 +49,36 @@ impl Api {
             from: options.from.unwrap_or_default(),
             to: options.to.unwrap_or_default(),
             pending: pending_filter(&options.states.unwrap_or_default())?,
+            locals_only: options.locals_only == Some(true),
             after: options.cursor.map(key_of),
             limit: page_limit(options.limit, DEFAULT_LIMIT)?,
         };
+        let (hashes_only, raw) = (options.hashes_only == Some(true), options.raw == Some(true));
+        if raw {
+            let _turn = self.listing_turn()?;
+            return Box::pin(self.raw_page(self.service.page(&query))).await;
+        }
         let (page, room) = (self.service.page(&query), self.limits.reply);
-        let hashes_only = options.hashes_only.unwrap_or(false);
         let write = move || {
-            let (mut json, mut next) = (Json::default(), page.next);
-            json.raw(r#"{"transactions":["#);
-            let mut transactions = page.transactions.iter().peekable();
-            while let Some(tx) = transactions.next() {
-                if hashes_only { json.bytes(tx.hash()) } else { json.transaction(tx) }.raw(",");
-                if json.len() >= room && transactions.peek().is_some() {
-                    next = Some(tx.key());
-                    break;
-                }
+            let mut json = PageJson::new(page, room);
+            while let Some(tx) = json.next_transaction() {
+                if hashes_only {
+                    json.text.bytes(tx.hash())
+                } else {
+                    json.text.transaction(&tx)
+                };
             }
-            json.close("]").raw(r#","next":"#).value(&next.map(cursor_of)).raw("}");
-            json
+            json.finish()
         };
-        Ok(write_page(query.limit, write).await)
+        self.write_page(query.limit, write).await
+    }
+
+    async fn raw_page(&self, page: Page) -> Result<Json, RpcError> {
+        let mut json = PageJson::new(page, self.limits.reply);
+        while let Some(tx) = json.next_transaction() {
+            json.text.bytes(self.network_form(&tx).await?);
+        }
+        Ok(json.finish())
     }
 
     pub(super) async fn best(&self, params: Params<'_>) -> Result<Json, RpcError> {
@@ -86,7 +98,52 @@ impl Api {
             json.close("]");
             json
         };
-        Ok(write_page(limit, write).await)
+        self.write_page(limit, write).await
+    }
+
+    async fn write_page(
+        &self,
+        limit: usize,
+        write: impl FnOnce() -> Json + Send + 'static,
+    ) -> Result<Json, RpcError> {
+        if limit <= INLINE_LIMIT {
+            return Ok(write());
+        }
+        let turn = self.listing_turn()?;
+        Ok(blocking(move || (write(), turn).0).await)
+    }
+}
+
+/// A page that is being written. It ends early once it has filled its room.
+struct PageJson {
+    text: Json,
+    page: Page,
+    written: usize,
+    room: usize,
+}
+
+impl PageJson {
+    fn new(page: Page, room: usize) -> Self {
+        Self { text: Json(br#"{"transactions":["#.into()), page, written: 0, room }
+    }
+
+    /// The transaction for the caller to append to `text`.
+    fn next_transaction(&mut self) -> Option<Arc<Tx>> {
+        let tx = self.page.transactions.get(self.written)?;
+        if let Some(last) = self.page.transactions[..self.written].last() {
+            if self.text.len() >= self.room {
+                self.page.next = Some(last.key());
+                return None;
+            }
+            self.text.raw(",");
+        }
+        self.written += 1;
+        Some(tx.clone())
+    }
+
+    fn finish(mut self) -> Json {
+        self.text.raw(r#"],"next":"#).value(&self.page.next.map(cursor_of)).raw("}");
+        self.text
     }
 }
 
@@ -104,10 +161,6 @@ fn fitting(mut best: Best, mut gas: u64) -> impl Iterator<Item = Arc<Tx>> {
             misfits.next()?;
         }
     })
-}
-
-async fn write_page(limit: usize, write: impl FnOnce() -> Json + Send + 'static) -> Json {
-    if limit <= INLINE_LIMIT { write() } else { pool_service::blocking(write).await }
 }
 
 fn page_limit(asked: Option<U64>, default: usize) -> Result<usize, RpcError> {

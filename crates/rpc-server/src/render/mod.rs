@@ -3,6 +3,7 @@
 //! Transactions are written straight into the reply's bytes: they are nearly all hex, which needs no
 //! escaping, and a pool holds hundreds of megabytes of them. The rest goes through serde.
 
+mod health;
 mod listing;
 mod status;
 mod transaction;
@@ -10,6 +11,7 @@ mod transaction;
 use alloy_primitives::{U256, hex};
 use serde::Serialize;
 
+pub(crate) use self::health::HealthJson;
 pub(crate) use self::listing::{Listing, Style};
 pub(crate) use self::status::{AccountStatusJson, StateJson, StateName, TxStatusJson};
 

@@ -6,15 +6,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream, StreamExt};
-use http::{HeaderValue, Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Frame, Incoming, SizeHint};
+use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use super::{Port, websocket};
+use crate::budget::Charge;
 use crate::dispatch::{Caller, Reply};
 use crate::render::Listing;
+use crate::{Api, error, ui};
 
 const JSON: &str = "application/json";
 /// A page can post no such body to another origin without asking first.
@@ -34,17 +36,15 @@ pub(super) async fn route(
         return Ok(text(StatusCode::FORBIDDEN, "invalid host specified"));
     }
     Ok(match *request.method() {
-        Method::POST => {
-            post(&port, peer, request).await.unwrap_or_else(|(status, why)| text(status, why))
-        }
-        Method::GET | Method::HEAD => get(&port, request.uri().path()),
+        Method::POST => post(&port, peer, request).await,
+        Method::GET | Method::HEAD => Box::pin(get(&port, request.uri())).await,
         Method::OPTIONS => Response::default(),
         _ => text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed"),
     })
 }
 
-fn get(Port { api, .. }: &Port, path: &str) -> Response {
-    match path {
+async fn get(Port { api, .. }: &Port, uri: &Uri) -> Response {
+    match uri.path() {
         "/" => Response::default(),
         "/healthz" => text(StatusCode::OK, "ok"),
         "/readyz" => match api.service.readiness() {
@@ -55,63 +55,71 @@ fn get(Port { api, .. }: &Port, path: &str) -> Response {
             api.service.measure();
             typed("text/plain; version=0.0.4", Body::Whole((api.metrics)().into()))
         }
-        _ => text(StatusCode::NOT_FOUND, "not found"),
+        _ => {
+            let Some((content_type, bytes)) = api.dashboard_file(uri).await else {
+                return text(StatusCode::NOT_FOUND, "not found");
+            };
+            let mut response = typed(content_type, Body::Whole(bytes));
+            response.headers_mut().extend(ui::HEADERS);
+            response
+        }
     }
 }
 
-async fn post(
-    port: &Port,
-    peer: IpAddr,
-    request: Request<Incoming>,
-) -> Result<Response, (StatusCode, String)> {
-    let limits = &port.api.limits;
+async fn post(port: &Port, peer: IpAddr, request: Request<Incoming>) -> Response {
     let content_type =
         request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let media_type =
         content_type.and_then(|value| value.split(';').next()).unwrap_or_default().trim();
     if !JSON_TYPES.iter().any(|json| json.eq_ignore_ascii_case(media_type)) {
         let why = "invalid content type, only application/json is supported";
-        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, why.into()));
+        return text(StatusCode::UNSUPPORTED_MEDIA_TYPE, why);
     }
-    let too_large = || {
-        let why = format!(
-            "content length too large (the limit is {} bytes: --rpc.http-body-limit)",
-            limits.body
+    let (api, mut body) = (&port.api, request.into_body());
+    let Ok(read) = tokio::time::timeout(api.limits.idle, read(api, &mut body)).await else {
+        return text(
+            StatusCode::REQUEST_TIMEOUT,
+            "the request came too slowly (--rpc.idle-timeout)",
         );
-        (StatusCode::PAYLOAD_TOO_LARGE, why)
     };
-    let mut body = request.into_body();
-    let read = async {
-        let announced_fits = hyper::body::Body::size_hint(&body).lower() <= limits.body as u64;
-        if !announced_fits {
-            return Err(too_large());
-        }
-        Limited::new(&mut body, limits.body).collect().await.map_err(|error| match error
-            .is::<LengthLimitError>(
-        ) {
-            true => too_large(),
-            false => (StatusCode::BAD_REQUEST, "the request's body is broken".into()),
-        })
-    };
-    let timed_out = |_| {
-        (StatusCode::REQUEST_TIMEOUT, "the request came too slowly (--rpc.idle-timeout)".into())
-    };
-    let request = match tokio::time::timeout(limits.idle, read).await.map_err(timed_out)? {
-        Ok(collected) => collected.to_bytes(),
+    let (request, _charge) = match read {
+        Ok(request) => request,
         Err(refusal) => {
             // A client that is still writing would get a reset in place of the refusal.
             let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
             tokio::spawn(tokio::time::timeout(super::LINGER, drain));
-            return Err(refusal);
+            return refusal;
         }
     };
-    let caller =
-        Caller { api: &port.api, access: port.config.access, address: peer, session: None };
+    let caller = Caller { api, access: port.config.access, address: peer, session: None };
     let body = match caller.respond(&request).await {
-        Reply::Whole(text) => Body::Whole(text.into()),
+        Reply::Whole(text) => Body::Whole(api.budget.hold(text)),
         Reply::Chunked(first, rest) => Body::Chunked(chunks(first, rest)),
     };
-    Ok(typed(JSON, body))
+    typed(JSON, body)
+}
+
+/// A body is charged as it arrives, so that announcing a long one takes room from nobody.
+async fn read(api: &Api, body: &mut Incoming) -> Result<(Bytes, Charge), Response> {
+    let (limit, mut charge) = (api.limits.body, Charge::default());
+    let mut whole = BytesMut::new();
+    while (whole.len() as u64).saturating_add(body.size_hint().lower()) <= limit as u64 {
+        let Some(frame) = body.frame().await else { return Ok((whole.freeze(), charge)) };
+        let broken = |_| text(StatusCode::BAD_REQUEST, "the request's body is broken");
+        let data = frame.map_err(broken)?.into_data().unwrap_or_default();
+        if !api.budget.admit(&mut charge, whole.len() + data.len()) {
+            let mut refusal = text(StatusCode::SERVICE_UNAVAILABLE, error::no_room().message());
+            refusal.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+            return Err(refusal);
+        }
+        if whole.is_empty() && body.is_end_stream() && data.len() <= limit {
+            return Ok((data, charge));
+        }
+        whole.extend_from_slice(&data);
+    }
+    let why =
+        format!("content length too large (the limit is {limit} bytes: --rpc.http-body-limit)");
+    Err(text(StatusCode::PAYLOAD_TOO_LARGE, why))
 }
 
 /// A listing's chunks, with other connections served between each two.

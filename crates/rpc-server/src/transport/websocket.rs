@@ -3,6 +3,7 @@
 //! Calls run as tasks of their own, a bounded number at once. Replies and notices are fed to the
 //! socket's buffer and flushed when nothing more is ready, so a burst costs one system call.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::routes::{Body, Response, chunks, text};
 use super::{LINGER, Port};
+use crate::budget::Charge;
 use crate::dispatch::{Caller, Reply};
 use crate::watch::{Session, Subscription};
 
@@ -175,7 +177,11 @@ impl Connection {
                 address,
                 session: Some(&session),
             };
-            let reply = caller.respond(&request).await;
+            let mut charge = Charge::default();
+            let reply = match port.api.budget.admit(&mut charge, request.len()) {
+                true => caller.respond(&request).await,
+                false => caller.turn_away(&request),
+            };
             Answered { reply, opened: session.into_opened(), request_size: request.len() }
         });
     }
@@ -188,7 +194,12 @@ impl Connection {
         self.subscriptions.extend(opened);
         match reply {
             Reply::Whole(text) if text.is_empty() => Ok(()),
-            Reply::Whole(text) => self.feed(text.into(), Data::Text, true).await,
+            Reply::Whole(text) => {
+                // The socket copies it, and then waits until the client has taken it.
+                let text = self.port.api.budget.hold(text);
+                self.feed(text.clone(), Data::Text, true).await?;
+                poll_fn(|context| self.socket.poll_ready_unpin(context)).await
+            }
             Reply::Chunked(first, rest) => {
                 let (mut chunks, mut kind) = (chunks(first, rest), Data::Text);
                 while let Some(chunk) = chunks.next().await {

@@ -51,7 +51,7 @@ pub use self::relay::Answer;
 use self::verify::{Verified, Verifier};
 use self::watcher::{Watcher, difference};
 use self::wire::{Call, CallError, parse};
-use crate::{ChainId, ChainSource, Priority, RpcError, SourceError, Updates};
+use crate::{ChainId, ChainSource, Priority, RpcError, SourceError, Updates, blocking};
 
 /// How long a question to all upstreams waits for the first answer.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
@@ -307,15 +307,5 @@ impl ChainSource for Upstreams {
         head: &Head,
     ) -> Option<Result<Box<RawValue>, RpcError>> {
         self.pass(method, params, head).await
-    }
-}
-
-/// Runs slow work off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

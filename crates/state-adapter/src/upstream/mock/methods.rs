@@ -195,7 +195,9 @@ fn receipt(block: &MockBlock, index: usize) -> Value {
         "blockHash": block.id.hash,
         "blockNumber": U64::from(block.id.number),
     });
-    receipt["logs"] = json!([receipt]);
+    let mut log = receipt.clone();
+    (log["address"], log["topics"], log["data"]) = (json!(Address::ZERO), json!([]), json!("0x"));
+    receipt["logs"] = json!([log]);
     receipt["status"] = json!("0x1");
     receipt
 }

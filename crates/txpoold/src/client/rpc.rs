@@ -1,0 +1,146 @@
+//! The way to a running service.
+
+use std::error::Error;
+use std::fmt;
+
+use jsonrpsee::core::client::{self, ClientT, Subscription, SubscriptionClientT};
+use jsonrpsee::core::params::{ArrayParams, BatchRequestBuilder};
+use jsonrpsee::http_client::HttpClient;
+use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
+use jsonrpsee::ws_client::{WsClient, WsClientBuilder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use state_adapter::RpcError;
+use url::Url;
+
+const DEFAULT_PORT: u16 = 8545;
+/// Events that may wait for a slow terminal before the stream is opened again from its cursor.
+const EVENT_BUFFER: usize = 1 << 16;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("no answer from {endpoint}: {cause}; start txpoold, or name it with --url")]
+    Unreachable { endpoint: String, cause: String },
+    #[error("{0} is not an admin port; start txpoold with --admin.port, and pass that here too")]
+    NotAdmin(String),
+    #[error("{}", .0.message())]
+    Refused(RpcError),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Endpoint {
+    /// The service [default: http://127.0.0.1:8545]
+    #[arg(long, alias = "rpc-url", env = "TXPOOLD_URL", hide_env_values = true, value_parser = url)]
+    url: Option<Url>,
+}
+
+fn url(text: &str) -> Result<Url, &'static str> {
+    let url = text.trim().parse::<Url>().ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))
+        .ok_or("expected a URL such as http://127.0.0.1:8545")
+}
+
+fn loopback(port: u16) -> Url {
+    format!("http://127.0.0.1:{port}").parse().expect("a valid URL")
+}
+
+impl Endpoint {
+    pub(super) const fn is_given(&self) -> bool {
+        self.url.is_some()
+    }
+
+    pub(super) fn default_to(&mut self, port: Option<u16>) {
+        self.url = self.url.take().or(port.map(loopback));
+    }
+
+    /// The URL under the `plain` or the `secure` scheme of one protocol: both share a port.
+    fn url(&self, plain: &str, secure: &str) -> Url {
+        let mut url = self.url.clone().unwrap_or_else(|| loopback(DEFAULT_PORT));
+        let scheme = if matches!(url.scheme(), "https" | "wss") { secure } else { plain };
+        url.set_scheme(scheme).expect("these schemes are of one kind");
+        url
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection<'_>, ClientError> {
+        let client =
+            HttpClient::builder().max_response_size(u32::MAX).build(self.url("http", "https"));
+        Ok(Connection { endpoint: self, client: client.map_err(|error| self.explain(error))? })
+    }
+
+    /// The subscription lives as long as the client that comes with it.
+    pub(super) async fn subscribe(
+        &self,
+        arguments: ArrayParams,
+    ) -> Result<(WsClient, Subscription<Value>), ClientError> {
+        let subscribe = async {
+            let builder = WsClientBuilder::new().max_buffer_capacity_per_subscription(EVENT_BUFFER);
+            let client = builder.build(self.url("ws", "wss")).await?;
+            let events =
+                client.subscribe("txpool_subscribe", arguments, "txpool_unsubscribe").await?;
+            Ok((client, events))
+        };
+        subscribe.await.map_err(|error| self.explain(error))
+    }
+
+    pub(super) fn unreachable(&self, cause: impl ToString) -> ClientError {
+        ClientError::Unreachable { endpoint: self.to_string(), cause: cause.to_string() }
+    }
+
+    fn explain(&self, error: client::Error) -> ClientError {
+        match error {
+            client::Error::Call(refusal) => ClientError::Refused(refusal),
+            other => {
+                let outer: &dyn Error = &other;
+                let causes = std::iter::successors(Some(outer), |&error| error.source());
+                self.unreachable(causes.last().unwrap_or(outer))
+            }
+        }
+    }
+}
+
+/// Without the path, which may hold an API key.
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url("http", "https").origin().ascii_serialization())
+    }
+}
+
+pub(super) struct Connection<'a> {
+    endpoint: &'a Endpoint,
+    client: HttpClient,
+}
+
+impl Connection<'_> {
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        arguments: &[Value],
+    ) -> Result<T, ClientError> {
+        self.client.request(method, arguments).await.map_err(|error| match error {
+            client::Error::Call(refusal)
+                if refusal.code() == METHOD_NOT_FOUND_CODE && method.starts_with("admin_") =>
+            {
+                ClientError::NotAdmin(self.endpoint.to_string())
+            }
+            other => self.endpoint.explain(other),
+        })
+    }
+
+    /// Calls `method` once with each of `arguments`, in one batch.
+    pub(super) async fn call_each<T: DeserializeOwned + fmt::Debug>(
+        &self,
+        method: &str,
+        arguments: impl IntoIterator<Item = impl Serialize>,
+    ) -> Result<Vec<Result<T, RpcError>>, ClientError> {
+        let mut batch = BatchRequestBuilder::new();
+        for argument in arguments {
+            batch
+                .insert(method, [argument])
+                .map_err(|error| self.endpoint.explain(error.into()))?;
+        }
+        let replies = self.client.batch_request(batch).await;
+        let replies = replies.map_err(|error| self.endpoint.explain(error))?.into_iter();
+        Ok(replies.map(|reply| reply.map_err(|refusal| refusal.into_owned())).collect())
+    }
+}

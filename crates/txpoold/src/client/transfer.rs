@@ -1,0 +1,203 @@
+//! Moving raw transactions in and out: of a running service, or of a data folder at rest.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use alloy_primitives::{Bytes, TxHash};
+use pool_service::{Running, Service, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use state_adapter::{RpcError, params};
+
+use super::input::Input;
+use super::rpc::{Connection, Endpoint};
+use super::{Client, printable, report};
+use crate::error::Error;
+use crate::open::{Opened, open};
+use crate::settings::Settings;
+use crate::telemetry;
+
+const PAGE: usize = 10_000;
+
+/// Returns whether every transaction is now pooled.
+pub(super) async fn send(arguments: Vec<String>, client: &Client) -> Result<bool, Error> {
+    let from_standard_input = arguments.is_empty() || arguments == ["-"];
+    let input =
+        if from_standard_input { Input::of_file(None) } else { Input::of_arguments(arguments) };
+    let mut all_pooled = true;
+    let report = |place: &str, outcome| match outcome {
+        Outcome::Admitted(hash) | Outcome::Known(hash) => {
+            client.print(&json!({ "hash": hash }), report::sent)
+        }
+        Outcome::NonceUsed(error) | Outcome::Refused(error) => {
+            all_pooled = false;
+            complain(place, &error);
+            client.print(&json!({ "error": error }), report::sent)
+        }
+    };
+    Destination::Remote(client.endpoint.connect()?).send_all(input, report).await?;
+    Ok(all_pooled)
+}
+
+/// Returns whether none was refused. One whose nonce is used is no loss: old journals hold many.
+pub(super) async fn import(
+    file: Option<PathBuf>,
+    client: &Client,
+    settings: &Settings,
+) -> Result<bool, Error> {
+    #[derive(Default, Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Totals {
+        imported: usize,
+        known: usize,
+        nonce_used: usize,
+        refused: usize,
+    }
+    let mut totals = Totals::default();
+    let count = |place: &str, outcome| {
+        match outcome {
+            Outcome::Admitted(_) => totals.imported += 1,
+            Outcome::Known(_) => totals.known += 1,
+            Outcome::NonceUsed(_) => totals.nonce_used += 1,
+            Outcome::Refused(error) => {
+                totals.refused += 1;
+                complain(place, &error);
+            }
+        }
+        Ok(())
+    };
+    let input = Input::of_file(file);
+    if settings.datadir.is_none() || client.endpoint.is_given() {
+        Destination::Remote(client.endpoint.connect()?).send_all(input, count).await?;
+    } else {
+        settings.check()?;
+        telemetry::start_logging(settings);
+        let Opened { chain, store, .. } = open(settings).await?;
+        let mut running = Running::start(settings.service(), store, chain).await?;
+        running.level().await?;
+        let sent = Destination::Own(running.service()).send_all(input, count).await;
+        running.stop().await?;
+        sent?;
+    }
+    client.print(&json!(totals), report::imported).map(|()| totals.refused == 0)
+}
+
+fn complain(place: &str, error: &RpcError) {
+    eprintln!("{place}: {}", printable(error.message()));
+}
+
+enum Outcome {
+    Admitted(TxHash),
+    Known(TxHash),
+    NonceUsed(RpcError),
+    Refused(RpcError),
+}
+
+impl From<Result<TxHash, RpcError>> for Outcome {
+    fn from(reply: Result<TxHash, RpcError>) -> Self {
+        #[derive(Deserialize)]
+        struct Data<'a> {
+            reason: &'a str,
+            hash: TxHash,
+        }
+        let error = match reply {
+            Ok(hash) => return Self::Admitted(hash),
+            Err(error) => error,
+        };
+        match error.data().and_then(|data| serde_json::from_str(data.get()).ok()) {
+            Some(Data { reason: "already-known", hash }) => Self::Known(hash),
+            Some(Data { reason: "nonce-too-low", .. }) => Self::NonceUsed(error),
+            _ => Self::Refused(error),
+        }
+    }
+}
+
+enum Destination<'a> {
+    Remote(Connection<'a>),
+    Own(&'a Arc<Service>),
+}
+
+impl Destination<'_> {
+    async fn send_all(
+        &self,
+        mut input: Input,
+        mut report: impl FnMut(&str, Outcome) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        loop {
+            let batch = input.next_batch().await?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            let raws = batch.iter().filter_map(|item| item.raw.clone().ok()).collect();
+            let mut replies = self.send(raws).await?.into_iter();
+            for item in batch {
+                let sent =
+                    |_| replies.next().unwrap_or_else(|| Err(params::server_error("no reply")));
+                report(&item.place, item.raw.map_err(params::invalid).and_then(sent).into())?;
+            }
+        }
+    }
+
+    async fn send(&self, raws: Vec<Bytes>) -> Result<Vec<Result<TxHash, RpcError>>, Error> {
+        match self {
+            _ if raws.is_empty() => Ok(Vec::new()),
+            Self::Remote(service) => Ok(service.call_each("eth_sendRawTransaction", raws).await?),
+            Self::Own(service) => {
+                let count = raws.len();
+                let mut sends = service.check(raws.into_iter().map(Into::into).collect()).await;
+                sends.admit(count).await;
+                let outcomes = sends.finish().await.into_iter();
+                Ok(outcomes.map(|outcome| outcome.map_err(rpc_server::rejected)).collect())
+            }
+        }
+    }
+}
+
+/// A file is replaced only by a whole, synced export: it may be the backup.
+pub(super) async fn export(
+    file: Option<PathBuf>,
+    datadir: Option<PathBuf>,
+    endpoint: &Endpoint,
+) -> Result<(), Error> {
+    let datadir = datadir.filter(|_| !endpoint.is_given());
+    let Some(path) = file.filter(|path| path != "-") else {
+        return write_locals(io::stdout().lock(), datadir, endpoint).await;
+    };
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(Error::Output)?;
+    write_locals(&mut draft, datadir, endpoint).await?;
+    draft.as_file().sync_all().and_then(|()| Ok(_ = draft.persist(&path)?)).map_err(Error::Output)
+}
+
+async fn write_locals(
+    out: impl Write,
+    datadir: Option<PathBuf>,
+    endpoint: &Endpoint,
+) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Page {
+        transactions: Vec<Bytes>,
+        next: Value,
+    }
+    let mut out = BufWriter::new(out);
+    let mut write = |raw: Bytes| writeln!(out, "{raw}").map_err(Error::Output);
+    if let Some(folder) = datadir {
+        if !Store::exists(&folder) {
+            return Err(Error::NoStore(folder));
+        }
+        Store::open(&folder)?.locals()?.try_for_each(|raw| write(raw?.into()))?;
+    } else {
+        let service = endpoint.connect()?;
+        let mut query = [json!({ "localsOnly": true, "raw": true, "limit": PAGE })];
+        loop {
+            let Page { transactions, next } = service.call("txpool_query", &query).await?;
+            transactions.into_iter().try_for_each(&mut write)?;
+            if next.is_null() {
+                break;
+            }
+            query[0]["cursor"] = next;
+        }
+    }
+    out.flush().map_err(Error::Output)
+}
