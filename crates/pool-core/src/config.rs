@@ -96,7 +96,8 @@ impl Config {
             .map_or(Ok(()), |(flag, _)| Err(ConfigError { flag }))
     }
 
-    pub(crate) fn makes_local(&self, sender: &Address, origin: Origin) -> bool {
+    /// Whether a transaction that comes this way makes its `sender` local.
+    pub fn makes_local(&self, sender: &Address, origin: Origin) -> bool {
         (origin == Origin::Rpc && !self.no_locals) || self.locals.contains(sender)
     }
 

@@ -2,13 +2,14 @@
 //! makes the pool look at everything that it holds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use alloy_primitives::{Address, U256};
 
 use crate::pool::sender_mut;
 use crate::{
-    Account, Changes, Head, HeadUpdate, Key, Mined, Pool, Reason, Refusal, Saved, State, Step,
-    Time, Tx, Wei,
+    Account, Changes, Head, HeadUpdate, Key, Mined, Origin, Pool, Reason, Refusal, Saved, State,
+    Step, Time, Tx, Wei,
 };
 
 impl Pool {
@@ -69,10 +70,14 @@ impl Pool {
         // It could pay when it was mined, so it is taken to be solvent until its account is read.
         let presumed = Account { nonce: key.nonce, balance: U256::MAX, delegated: false };
         self.enrol(key.sender, presumed, local || self.config.locals.contains(&key.sender));
-        if self.entries.contains_key(&key) {
-            return;
+        if !self.entries.contains_key(&key) {
+            self.insert_unjudged(tx, origin, Step::Returned);
         }
-        let barred = self.bar(&tx);
+    }
+
+    /// Adds, at a free key, a transaction that was admitted at another time or place.
+    pub(crate) fn insert_unjudged(&mut self, tx: Arc<Tx>, origin: Origin, step: Step) {
+        let (key, barred) = (tx.key(), self.bar(&tx));
         let sender = sender_mut(&mut self.senders, key.sender);
         if key.nonce < sender.account.nonce {
             sender.restart_run(key.nonce);
@@ -82,7 +87,7 @@ impl Pool {
             // Settling releases it again if it is minable.
             sender.mark_unminable(key.nonce, tx.size());
         }
-        self.insert(tx, origin, Step::Returned, barred);
+        self.insert(tx, origin, step, barred);
         if let Some(reason) = barred.filter(|_| !local) {
             self.discard(key, reason);
         }
@@ -141,7 +146,7 @@ impl Pool {
         }
     }
 
-    fn bar(&self, tx: &Tx) -> Option<Reason> {
+    pub(crate) fn bar(&self, tx: &Tx) -> Option<Reason> {
         self.head.rules.check(tx).err().map(|refusal| match refusal {
             Refusal::ExceedsBlockGasLimit { .. } => Reason::ExceedsBlockGasLimit,
             Refusal::ExceedsGasCap { .. } => Reason::ExceedsGasCap,

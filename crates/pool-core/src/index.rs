@@ -63,6 +63,13 @@ impl Edit {
 }
 
 impl TxIndex {
+    /// The counts, without the orders.
+    pub(crate) fn totals(&self) -> Self {
+        let Self { remote_slots, local_bytes, bytes, blob_bytes, .. } = *self;
+        let authorities = self.authorities.clone();
+        Self { authorities, remote_slots, local_bytes, bytes, blob_bytes, ..Self::default() }
+    }
+
     pub(crate) fn insert(&mut self, entry: &Entry, local: bool) {
         self.edit(Edit::Insert, entry, local);
     }
@@ -194,6 +201,12 @@ impl Filing {
 }
 
 impl SenderIndex {
+    /// The counts, without the orders.
+    pub(crate) fn totals(&self) -> Self {
+        let Self { pending, queued, remote_pending, remote_queued, unminable_bytes, .. } = *self;
+        Self { pending, queued, remote_pending, remote_queued, unminable_bytes, ..Self::default() }
+    }
+
     /// Files `sender` as it now stands; `entry` looks up its entries by nonce.
     pub(crate) fn refile<'a>(
         &mut self,

@@ -49,6 +49,7 @@ mod pool;
 mod read;
 mod refusal;
 mod sender;
+mod share;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tx;
@@ -63,6 +64,7 @@ pub use fork::{Fork, ForkRules, SidecarVersion};
 pub use pool::Pool;
 pub use read::{Listed, Page, Query, Snapshot, Totals};
 pub use refusal::{Bid, Limit, Overdraft, Refusal};
+pub use share::Trial;
 pub use tx::{
     Key, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Sidecar, Signed, Tx, Wei, decode, recover_authorities,
     recover_signer,

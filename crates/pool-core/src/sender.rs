@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::index::Filing;
 use crate::{Account, Time, Tx, Wei};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sender {
     pub(crate) account: Account,
     pub(crate) local: bool,

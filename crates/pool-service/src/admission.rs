@@ -16,6 +16,7 @@ use state_adapter::{Priority, SourceError};
 
 use crate::intake::{Checked, Outcome, reject};
 use crate::journal::Ticket;
+use crate::sharing::Basis;
 use crate::state::State;
 use crate::{Rejected, SendError, Service};
 
@@ -28,17 +29,18 @@ const MAX_REREADS: usize = 2;
 const ADMISSIONS_PER_LOCK: usize = 256;
 
 impl Service {
-    /// Admits `checked` in order. Returns the outcomes, and the commit that will cover them.
+    /// Admits `checked` in order.
     pub(crate) async fn admit(
         &self,
         checked: &[Result<Checked, Rejected>],
         origin: Origin,
         purpose: Purpose,
-    ) -> (Vec<Outcome>, Ticket) {
+    ) -> Admitted {
         let mut admission = Admission {
             origin,
             purpose,
             outcomes: Vec::with_capacity(checked.len()),
+            deferred: Vec::new(),
             reading: None,
             reads: 0,
             // The mirror is not worth a call: what it misses, it sees again or sees mined.
@@ -54,7 +56,10 @@ impl Service {
             });
             let rest = &checked[admission.outcomes.len()..];
             match pause {
-                Pause::Done => return (admission.outcomes, ticket),
+                Pause::Done => {
+                    let Admission { outcomes, deferred, .. } = admission;
+                    return Admitted { outcomes, ticket, deferred };
+                }
                 Pause::Breathe => {}
                 Pause::Read { strangers, at } => {
                     admission.reads += 1;
@@ -121,6 +126,16 @@ pub(crate) enum Purpose {
     Admit,
     /// Only to learn each verdict, as if the others of the batch were not there.
     Rehearse,
+    /// To rehearse for a local, whose admission is the cluster's, and to admit a remote.
+    Share,
+}
+
+pub(crate) struct Admitted {
+    pub(crate) outcomes: Vec<Outcome>,
+    /// The commit that will cover them.
+    pub(crate) ticket: Ticket,
+    /// Those left to the cluster, each with its place in `outcomes`.
+    pub(crate) deferred: Vec<(usize, (Arc<Tx>, Basis))>,
 }
 
 /// One batch on its way into the pool.
@@ -128,6 +143,7 @@ struct Admission {
     origin: Origin,
     purpose: Purpose,
     outcomes: Vec<Outcome>,
+    deferred: Vec<(usize, (Arc<Tx>, Basis))>,
     reading: Option<Reading>,
     reads: usize,
     /// Whether the batch has had its one look for a newer head.
@@ -168,6 +184,10 @@ impl Admission {
                 }
                 (Ok(Checked { tx, .. }), _) => match self.admit_one(state, tx, head, now) {
                     Ok(Verdict::Admitted) => Ok(tx.hash()),
+                    Ok(Verdict::Deferred(basis)) => {
+                        self.deferred.push((self.outcomes.len(), (tx.clone(), basis)));
+                        Ok(tx.hash())
+                    }
                     Ok(Verdict::NeedsAccount) => {
                         return Self::ask_for_accounts(state, &rest[index..], head);
                     }
@@ -220,21 +240,26 @@ impl Admission {
             state.record(changes);
             state.log_account(sender);
         }
-        let verdict = match self.purpose {
-            Purpose::Admit => state.pool.add(tx.clone(), self.origin, account, now).map(Some),
-            Purpose::Rehearse => state.pool.check(tx, self.origin, account).map(|()| None),
+        let is_shared = self.purpose == Purpose::Share
+            && (state.pool.config().makes_local(&sender, self.origin)
+                || state.pool.is_local(&sender));
+        let verdict = match is_shared || self.purpose == Purpose::Rehearse {
+            true => state.pool.check(tx, self.origin, account).map(|()| None),
+            false => state.pool.add(tx.clone(), self.origin, account, now).map(Some),
         };
-        match verdict {
-            Ok(Some(changes)) => state.record(changes),
-            Ok(None) => return Ok(Verdict::Admitted),
-            Err(refusal) if refusal.depends_on_account() && !self.looked_again => {
+        match (verdict, unreadable) {
+            (Err(refusal), _) if refusal.depends_on_account() && !self.looked_again => {
                 return Ok(Verdict::NeedsNewerHead);
             }
             // The funds may well be there: say that we cannot tell, not that they are missing.
-            Err(refusal @ Refusal::InsufficientFunds(_)) => {
-                return Err(unreadable.map_or(refusal.into(), |error| error.clone().into()));
+            (Err(Refusal::InsufficientFunds(_)), Some(error)) => return Err(error.clone().into()),
+            _ if is_shared => {
+                let read_at = (read.is_some() && as_of_head).then_some(head.hash);
+                return Ok(Verdict::Deferred(Basis { account, height: head.number, read_at }));
             }
-            Err(refusal) => return Err(refusal.into()),
+            (Err(refusal), _) => return Err(refusal.into()),
+            (Ok(None), _) => return Ok(Verdict::Admitted),
+            (Ok(Some(changes)), _) => state.record(changes),
         }
         if pooled.is_none() {
             state.newcomers.iter_mut().for_each(|newcomers| newcomers.push(sender));
@@ -248,6 +273,7 @@ impl Admission {
 
 enum Verdict {
     Admitted,
+    Deferred(Basis),
     NeedsAccount,
     NeedsNewerHead,
 }

@@ -75,15 +75,20 @@ impl BlobStore {
     }
 
     fn write(&self, tx: &Tx, sidecar: Sidecar) -> io::Result<(Pin, Vec<u8>)> {
-        let pin = self.files.lock().entry(tx.hash()).or_default().clone();
         let signed = tx.signed().as_eip4844().ok_or(io::ErrorKind::InvalidInput)?.clone();
         let raw = signed.map(|tx| tx.with_sidecar(sidecar)).encoded_2718();
+        Ok((self.keep(tx.hash(), &raw)?, raw))
+    }
+
+    /// Stores a verified transaction's network form.
+    pub(crate) fn keep(&self, hash: TxHash, raw: &[u8]) -> io::Result<Pin> {
+        let pin = self.files.lock().entry(hash).or_default().clone();
         let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
-        file.write_all(&raw)?;
+        file.write_all(raw)?;
         file.as_file().sync_all()?;
-        file.persist(self.path(&tx.hash()))?;
+        file.persist(self.path(&hash))?;
         sync_path(&self.folder)?;
-        Ok((pin, raw))
+        Ok(pin)
     }
 
     /// The stored transaction in its network form, with the proofs that `fork` expects.

@@ -5,7 +5,7 @@ use pool_core::Refusal;
 use state_adapter::SourceError;
 use state_adapter::disk::DiskError;
 
-use crate::JournalDown;
+use crate::{ClusterDown, JournalDown};
 
 /// Why a send was not acknowledged. With every cause but `OutcomeUnknown`, nothing has changed and
 /// nobody has heard of the transaction.
@@ -22,13 +22,15 @@ pub enum SendError {
     ChainUnavailable(#[from] SourceError),
     #[error("transaction not accepted: {0}; retry later")]
     JournalDown(#[from] JournalDown),
+    #[error("transaction not accepted: {0}; retry shortly, or at another replica")]
+    ClusterUnavailable(#[from] ClusterDown),
     #[error("transaction not accepted: its blobs cannot be stored ({0}); retry later")]
     BlobStoreDown(String),
     #[error(
         "outcome unknown: {0}; the transaction may still be kept and relayed, so send the same \
          bytes again rather than another transaction"
     )]
-    OutcomeUnknown(JournalDown),
+    OutcomeUnknown(String),
 }
 
 impl SendError {
@@ -57,6 +59,8 @@ pub enum Failure {
     Chain(#[from] SourceError),
     #[error(transparent)]
     Sealing(#[from] embedded_chain::ChainError),
+    #[error("{0}")]
+    Cluster(String),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
     #[error(

@@ -45,6 +45,7 @@ pub struct Detail {
     pub tx: Arc<Tx>,
     pub step: Step,
     pub origin: Origin,
+    pub local: bool,
 }
 
 impl TxEvent {

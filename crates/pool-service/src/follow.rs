@@ -251,6 +251,8 @@ impl State {
         }
         self.ledger.finalize(update.finalized);
         self.log_fates();
+        let (height, stale) = (update.head.number, &self.stale);
+        self.ahead.retain(|sender, ahead| ahead.height > height || stale.contains(sender));
         refreshed.into_iter().for_each(|address| self.log_account(address));
         if update.finalized > previous.1 {
             self.outbox.writes.push(Write::Release(previous.1 + 1..update.finalized + 1));

@@ -12,9 +12,10 @@ use pool_core::{Origin, Refusal, Rules, Sidecar, Signed, Tx};
 use rayon::prelude::*;
 use tokio::sync::SemaphorePermit;
 
-use crate::admission::Purpose;
+use crate::admission::{Admitted, Purpose};
 use crate::blobs::Pin;
 use crate::journal::Ticket;
+use crate::sharing::Cluster;
 use crate::{Rejected, SendError, Service};
 
 /// A lone transaction of up to this size is checked where it is: a hand-off would cost more.
@@ -36,7 +37,7 @@ pub(crate) fn reject(hash: TxHash, error: impl Into<SendError>) -> Rejected {
 /// Raw transactions from one request, checked and recovered. They are admitted in order, in as many
 /// steps as the caller likes, and share one sync.
 pub struct Sends<'a> {
-    service: &'a Service,
+    service: &'a Arc<Service>,
     checked: Vec<Result<Checked, Rejected>>,
     outcomes: Vec<Outcome>,
     ticket: Ticket,
@@ -48,7 +49,13 @@ impl Sends<'_> {
     /// Admits the next `count`. Reads show them from here on.
     pub async fn admit(&mut self, count: usize) {
         let next = &self.checked[self.outcomes.len()..][..count];
-        let (outcomes, ticket) = self.service.admit(next, Origin::Rpc, Purpose::Admit).await;
+        let (outcomes, ticket) = match &self.service.cluster {
+            Some(cluster) => Box::pin(self.service.admit_to(cluster, next)).await,
+            None => {
+                let admitted = self.service.admit(next, Origin::Rpc, Purpose::Admit).await;
+                (admitted.outcomes, admitted.ticket)
+            }
+        };
         self.outcomes.extend(outcomes);
         self.ticket = ticket;
     }
@@ -66,7 +73,7 @@ impl Sends<'_> {
         {
             for outcome in &mut self.outcomes {
                 if let Some(hash) = promised(outcome) {
-                    *outcome = Err(reject(hash, SendError::OutcomeUnknown(down.clone())));
+                    *outcome = Err(reject(hash, SendError::OutcomeUnknown(down.to_string())));
                 }
             }
         }
@@ -130,6 +137,23 @@ impl Service {
         checked
     }
 
+    /// Reads the accounts as ever, and leaves the verdicts on locals to the cluster.
+    async fn admit_to(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        checked: &[Result<Checked, Rejected>],
+    ) -> (Vec<Outcome>, Ticket) {
+        let Admitted { mut outcomes, ticket, deferred } =
+            self.admit(checked, Origin::Rpc, Purpose::Share).await;
+        let (places, sends): (Vec<_>, Vec<_>) = deferred.into_iter().unzip();
+        for (place, verdict) in places.into_iter().zip(cluster.add(self, sends).await) {
+            if let (Err(error), Ok(hash)) = (verdict, &outcomes[place]) {
+                outcomes[place] = Err(reject(*hash, error));
+            }
+        }
+        (outcomes, ticket)
+    }
+
     /// Proofs take milliseconds and blobs take disk, so neither is spent on a sender who cannot pay.
     async fn check_blobs(
         self: &Arc<Self>,
@@ -138,7 +162,8 @@ impl Service {
         rules: Rules,
     ) -> Result<Checked, Rejected> {
         let bare = [Ok(Checked { tx: tx.clone(), _sidecar: None })];
-        if let Some(Err(rejected)) = self.admit(&bare, Origin::Rpc, Purpose::Rehearse).await.0.pop()
+        if let Some(Err(rejected)) =
+            self.admit(&bare, Origin::Rpc, Purpose::Rehearse).await.outcomes.pop()
             && let SendError::ChainUnavailable(_)
             | SendError::Refused(Refusal::InsufficientFunds(_) | Refusal::NonceTooLow { .. }) =
                 rejected.error
@@ -159,7 +184,7 @@ impl Service {
             let tx = rules.validate(signed).map_err(|refusal| reject(hash, refusal))?;
             Ok(Checked { tx: Arc::new(tx), _sidecar: None })
         });
-        let (outcomes, _) = self.admit(&checked.await, Origin::Mirror, Purpose::Admit).await;
+        let outcomes = self.admit(&checked.await, Origin::Mirror, Purpose::Admit).await.outcomes;
         let taken = outcomes.iter().flatten().count();
         metrics::counter!("txpool_mirrored_total").increment(taken as u64);
     }

@@ -92,6 +92,13 @@ impl Ledger {
         self.by_key.range(serials_of(key)).map(|(_, hash)| &*self.fates[hash])
     }
 
+    /// The newest fate at the highest nonce of `sender`.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn last_of(&self, sender: Address) -> Option<&Fate> {
+        let keys = (Key::new(sender, 0), 0)..=(Key::new(sender, u64::MAX), u64::MAX);
+        self.by_key.range(keys).next_back().map(|(_, hash)| &*self.fates[hash])
+    }
+
     /// The fates after `position`, each with its own position.
     pub(crate) fn after(&self, position: Option<(Key, u64)>) -> impl Iterator<Item = &Fate> {
         let start = position.map_or((Key::FIRST, 0), |(key, serial)| (key, serial + 1));

@@ -7,6 +7,8 @@
 
 mod admission;
 mod blobs;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod error;
 mod events;
 mod follow;
@@ -15,9 +17,11 @@ mod journal;
 mod ledger;
 mod maintain;
 mod miner;
+mod orders;
 mod reads;
 mod relay;
 mod service;
+mod sharing;
 mod start;
 mod state;
 
@@ -28,7 +32,9 @@ pub use events::{Cursor, CursorError, Detail, Event, Events, Stretch, Subscriber
 pub use intake::Sends;
 pub use journal::{JournalDown, Store};
 pub use miner::Miner;
-pub use reads::{AccountStatus, Blocker, NotReady, Removal, TxStatus};
+pub use orders::{Removal, Unconfirmed};
+pub use reads::{AccountStatus, Blocker, NotReady, TxStatus};
 pub use relay::{Delivery, DeliveryOutcome};
 pub use service::{Chain, Config, Service};
+pub use sharing::{ClusterConfig, ClusterDown};
 pub use start::Running;

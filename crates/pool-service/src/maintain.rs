@@ -92,6 +92,10 @@ impl Service {
         gauge!("txpool_head_lag_blocks").set(highest.saturating_sub(head.number) as f64);
         gauge!("txpool_base_fee_wei").set(head.fees.base as f64);
         gauge!("txpool_journal_writable").set(f64::from(self.journal.health().is_ok()));
+        if let Some(cluster) = &self.cluster {
+            gauge!("txpool_cluster_up").set(f64::from(cluster.health().is_ok()));
+            gauge!("txpool_cluster_leader").set(f64::from(*cluster.leading().borrow()));
+        }
         gauge!("txpool_ready").set(f64::from(self.readiness().is_ok()));
     }
 }

@@ -1,16 +1,17 @@
-//! Questions about transactions and accounts, and an operator's orders.
+//! Questions about transactions and accounts.
 
 use std::sync::Arc;
 
 use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, TxHash};
 use pool_core::{
-    Account, Best, Bid, Changes, Head, Key, Obstacle, Page, Pool, Query, Reason, SenderView,
-    Snapshot, State, Step, Time, Totals, Tx,
+    Account, Best, Bid, Head, Key, Obstacle, Page, Pool, Query, Reason, SenderView, Snapshot,
+    State, Totals, Tx,
 };
 use state_adapter::{Priority, SourceError};
 
-use crate::{Delivery, DeliveryOutcome, JournalDown, Service};
+use crate::sharing::Cluster;
+use crate::{ClusterDown, Delivery, DeliveryOutcome, JournalDown, Service};
 
 /// Where a transaction stands, or what became of it.
 #[derive(Clone, Debug)]
@@ -46,19 +47,13 @@ pub enum Blocker {
     Upstream(Arc<Tx>, Delivery),
 }
 
-/// A transaction that an operator has removed.
-#[derive(Clone, Debug)]
-pub struct Removal {
-    pub hash: TxHash,
-    /// Whether an upstream may have it, in which case it can still be mined.
-    pub relayed: bool,
-}
-
 /// Why the service should not be given traffic.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NotReady {
     #[error(transparent)]
     Journal(#[from] JournalDown),
+    #[error(transparent)]
+    Cluster(#[from] ClusterDown),
     #[error("no upstream is answering")]
     NoUpstream,
     #[error("catching up with the chain")]
@@ -121,7 +116,11 @@ impl Service {
 
     /// The nonce that `address` should give its next transaction.
     pub async fn pending_nonce(&self, address: Address) -> Result<u64, SourceError> {
-        let (pooled, head) = self.read_pool(|pool| pool.next_nonce(&address));
+        let (pooled, head) = {
+            let state = self.state.lock();
+            let elsewhere = state.ahead.get(&address).map_or(0, |ahead| ahead.next_nonce);
+            (state.pool.next_nonce(&address).map(|nonce| nonce.max(elsewhere)), *state.pool.head())
+        };
         match pooled {
             Some(nonce) if self.catching_up().is_none() => Ok(nonce),
             // The blocks still to be applied may have used more nonces than the pool holds.
@@ -205,6 +204,7 @@ impl Service {
     /// Whether it is caught up, has an upstream that answers, and can write its journal.
     pub fn readiness(&self) -> Result<(), NotReady> {
         self.journal.health()?;
+        self.cluster.as_ref().map_or(Ok(()), Cluster::health)?;
         let following = *self.following.borrow();
         let answering =
             self.upstreams().is_none_or(|all| all.nodes().iter().any(|node| node.health().up));
@@ -212,41 +212,6 @@ impl Service {
             return Err(NotReady::NoUpstream);
         }
         following.catching_up.map_or(Ok(()), |_| Err(NotReady::CatchingUp))
-    }
-
-    /// Removes a transaction for good. It can still be mined if it was relayed.
-    pub async fn remove(&self, hash: TxHash) -> Result<Vec<Removal>, JournalDown> {
-        self.order(|pool, now| pool.remove(&hash, now)).await
-    }
-
-    /// Removes all of a sender's transactions for good.
-    pub async fn remove_sender(&self, sender: Address) -> Result<Vec<Removal>, JournalDown> {
-        self.order(|pool, now| pool.remove_sender(sender, now)).await
-    }
-
-    /// Sets the lowest tip of a remote until the next start, and drops the remotes under it.
-    pub async fn set_price_limit(&self, limit: u128) -> Result<Vec<Removal>, JournalDown> {
-        self.order(|pool, now| pool.set_price_limit(limit, now)).await
-    }
-
-    async fn order(
-        &self,
-        operation: impl FnOnce(&mut Pool, Time) -> Changes,
-    ) -> Result<Vec<Removal>, JournalDown> {
-        self.journal.health()?;
-        let now = self.now();
-        let (removals, ticket) = self.write(|state| {
-            let changes = operation(&mut state.pool, now);
-            // An offer may be on its way, and a refusal may follow an acceptance or a restart. So all
-            // that came by RPC counts as relayed, as does what the mirror saw elsewhere.
-            let relayed = self.upstreams.is_some();
-            let left = changes.iter().filter(|change| change.step == Step::Left);
-            let removals =
-                left.map(|change| Removal { hash: change.subject.tx.hash(), relayed }).collect();
-            state.record(changes);
-            (removals, state.outbox.ticket())
-        });
-        self.journal.committed(ticket).await.map(|()| removals)
     }
 
     /// A refusal if there is one, else a failure, provided that no upstream has accepted `hash`.

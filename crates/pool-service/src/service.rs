@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::Events;
 use crate::blobs::BlobStore;
 use crate::journal::Journal;
+use crate::sharing::{Cluster, ClusterConfig, ClusterDown};
 use crate::state::State;
 
 /// How long after the start a send may wait for the chain to be heard from.
@@ -38,6 +39,7 @@ pub struct Config {
     pub max_unsynced_bytes: usize,
     /// Whether to take in the upstreams' pending transactions.
     pub mirror: bool,
+    pub cluster: Option<ClusterConfig>,
 }
 
 /// Where the chain comes from.
@@ -71,6 +73,7 @@ pub struct Service {
     pub(crate) state: Mutex<State>,
     pub(crate) source: Arc<dyn ChainSource>,
     pub(crate) upstreams: Option<Arc<Upstreams>>,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) journal: Journal,
     pub(crate) blobs: BlobStore,
     pub(crate) events: Arc<Events>,
@@ -90,6 +93,7 @@ impl Service {
         state: State,
         journal: Journal,
         blobs: BlobStore,
+        cluster: Option<Cluster>,
     ) -> Self {
         let following = Following { head: *state.pool.head(), catching_up: None, heard: false };
         let service = Self {
@@ -99,6 +103,7 @@ impl Service {
                 Chain::Embedded(_) => None,
                 Chain::Upstream(upstreams) => Some(upstreams),
             },
+            cluster,
             journal,
             blobs,
             events: Arc::new(Events::new(config.event_buffer)),
@@ -180,6 +185,22 @@ impl Service {
             |now: &Following| now.heard && now.catching_up.is_none() && now.head.number >= number;
         // The sender lives as long as `self`.
         let _ = self.following.subscribe().wait_for(level).await;
+    }
+
+    /// In a cluster, waits until reads show all that any replica has acknowledged.
+    pub async fn catch_up_with_cluster(&self) -> Result<(), ClusterDown> {
+        match &self.cluster {
+            Some(cluster) => Box::pin(cluster.catch_up()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Waits until no pooled account is waiting to be read.
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn refreshed(&self) {
+        let mut following = self.following.subscribe();
+        let is_fresh = |state: &State| state.stale.is_empty() && state.newcomers.is_none();
+        while !is_fresh(&self.state.lock()) && following.changed().await.is_ok() {}
     }
 
     pub(crate) async fn wait_for_first_head(&self) {

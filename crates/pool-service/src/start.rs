@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::blobs::BlobStore;
 use crate::journal::{self, Compactor, Journal, Position, Write};
+use crate::sharing::Cluster;
 use crate::state::State;
 use crate::{Chain, Config, Failure, Service, Store, blocking, follow, maintain, relay};
 
@@ -47,12 +48,16 @@ impl Running {
             }
         };
         let compactor = Compactor::new(config.rejournal, contents.groups.start);
+        let cluster = config.cluster.as_ref().zip(store.chain()?);
+        let cluster = cluster.map(|(config, chain)| Cluster::new(config, chain)).transpose()?;
         let service = blocking(move || {
             store.forget_remotes()?;
             let blobs = BlobStore::open(store.folder())?;
             let journal = Journal::new(store, &contents);
             let state = State::restore(&config, &position, contents);
-            Ok::<_, DiskError>(Arc::new(Service::new(config, chain, state, journal, blobs)))
+            Ok::<_, DiskError>(Arc::new(Service::new(
+                config, chain, state, journal, blobs, cluster,
+            )))
         })
         .await?;
 
@@ -72,8 +77,20 @@ impl Running {
         });
         let (ended, journal_end) = oneshot::channel();
         let thread = std::thread::Builder::new().name("journal".into());
-        thread.spawn(move || ended.send(journal::run(&service))).map_err(Failure::Thread)?;
+        let journalled = service.clone();
+        thread.spawn(move || ended.send(journal::run(&journalled))).map_err(Failure::Thread)?;
         running.journal_end = Some(journal_end);
+
+        if let Some(cluster) = &service.cluster {
+            running.spawn(async |service| match &service.cluster {
+                Some(cluster) => cluster.run(&service).await,
+                None => Ok(()),
+            });
+            tokio::select! {
+                () = cluster.first_attempt() => {}
+                failure = running.failed() => return Err(failure),
+            }
+        }
         Ok(running)
     }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use alloy_consensus::Transaction;
-use alloy_primitives::map::{AddressSet, B256Map, B256Set};
+use alloy_primitives::map::{AddressMap, AddressSet, B256Map, B256Set};
 use alloy_primitives::{Address, B256, TxHash};
 use pool_core::{Change, Changes, HeadUpdate, Pool, Reason, Saved, State as TxState, Step, Time};
 use state_adapter::Progress;
@@ -35,6 +35,14 @@ pub(crate) struct State {
     pub(crate) stale: Stale,
     /// While a head is being prepared, the senders that have joined since.
     pub(crate) newcomers: Option<Vec<Address>>,
+    pub(crate) ahead: AddressMap<Ahead>,
+}
+
+/// What another replica knew of a sender, for until this one has read its account at that height.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ahead {
+    pub(crate) height: u64,
+    pub(crate) next_nonce: u64,
 }
 
 #[derive(Debug)]
@@ -48,6 +56,10 @@ impl Stale {
         if let Self::Some(stale) = self {
             stale.extend(addresses);
         }
+    }
+
+    pub(crate) fn contains(&self, address: &Address) -> bool {
+        !matches!(self, Self::Some(stale) if !stale.contains(address))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -70,6 +82,7 @@ impl State {
             catching_up: None,
             stale: if position.level { Stale::Some(AddressSet::default()) } else { Stale::All },
             newcomers: None,
+            ahead: AddressMap::default(),
         };
         // A saved remote that --txpool.locals now names has to be journalled from here on.
         let promoted: Vec<_> = (contents.pooled.iter())
@@ -99,7 +112,7 @@ impl State {
         let mut last_sender = None;
         for change in changes {
             let Change { subject, step, state } = change;
-            let (tx, origin) = (subject.tx.clone(), subject.origin);
+            let Saved { tx, origin, local } = subject.clone();
             // Outside of a head an account changes only with a balance, which its caller logs.
             if subject.local
                 && step != Step::Moved
@@ -113,7 +126,7 @@ impl State {
                 Step::Moved => {}
             }
             let (hash, key, to) = (tx.hash(), tx.key(), tx.signed().to());
-            let detail = Some(Detail { tx, step, origin });
+            let detail = Some(Detail { tx, step, origin, local });
             self.outbox.events.push(Event::Tx(TxEvent { hash, key, to, state, detail }));
         }
         self.log_fates();
@@ -189,8 +202,13 @@ impl State {
         self.log_position(self.recent.iter().map(|(number, hash)| (*number, *hash)).collect());
     }
 
-    /// Keeps `delivery` as its upstream's last answer about the transaction `hash`.
-    pub(crate) fn note_delivery(&mut self, hash: TxHash, delivery: Delivery) {
+    /// Keeps each of `deliveries` as its upstream's last answer about that transaction.
+    pub(crate) fn note_deliveries(&mut self, deliveries: Vec<(TxHash, Delivery)>) {
+        deliveries.into_iter().for_each(|(hash, delivery)| self.note_delivery(hash, delivery));
+        self.log_fates();
+    }
+
+    fn note_delivery(&mut self, hash: TxHash, delivery: Delivery) {
         let note = |deliveries: &mut Vec<Delivery>| {
             deliveries.retain(|old| old.upstream != delivery.upstream);
             deliveries.push(delivery);

@@ -8,7 +8,7 @@ use jsonrpsee::types::error::{
     PARSE_ERROR_CODE,
 };
 use pool_core::{Bid, Refusal, Wei};
-use pool_service::{CursorError, JournalDown, Rejected, SendError};
+use pool_service::{ClusterDown, CursorError, Rejected, SendError, Unconfirmed};
 use serde::Serialize;
 use state_adapter::{RpcError, SourceError};
 
@@ -122,9 +122,9 @@ pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
             data.add_remedy(refusal);
             CALL_EXECUTION_FAILED_CODE
         }
-        SendError::Busy | SendError::ChainUnavailable(SourceError::Throttled) => {
-            LIMIT_EXCEEDED_CODE
-        }
+        SendError::Busy
+        | SendError::ClusterUnavailable(_)
+        | SendError::ChainUnavailable(SourceError::Throttled) => LIMIT_EXCEEDED_CODE,
         _ => INTERNAL_ERROR_CODE,
     };
     ErrorObject::owned(code, error.to_string(), Some(data))
@@ -136,7 +136,12 @@ pub(crate) fn unreadable(error: SourceError) -> RpcError {
     ErrorObject::owned(code, error.to_string(), Some(Data::new("chain-unavailable")))
 }
 
-pub(crate) fn journal_down(down: JournalDown) -> RpcError {
+pub(crate) fn cut_off(down: ClusterDown) -> RpcError {
+    let message = format!("{down}; retry shortly, or at another replica");
+    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(Data::new("cluster-unavailable")))
+}
+
+pub(crate) fn unconfirmed(down: Unconfirmed) -> RpcError {
     let message = format!("outcome unknown: {down}; repeat the call when /readyz is green");
     ErrorObject::owned(INTERNAL_ERROR_CODE, message, Some(Data::new("outcome-unknown")))
 }

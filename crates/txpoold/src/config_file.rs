@@ -34,7 +34,7 @@ pub(crate) fn effective(matches: &ArgMatches) -> String {
         let (id, Some(key)) = (arg.get_id().as_str(), arg.get_long()) else { continue };
         let Some(texts) = innermost(matches).get_raw(id) else { continue };
         let mut values = texts.map(|text| text.to_string_lossy()).map(|text| match key {
-            "upstream" => Url::parse(&text)
+            "upstream" | "cluster" => Url::parse(&text)
                 .map(|url| url.origin().ascii_serialization())
                 .unwrap_or_default()
                 .into(),
@@ -46,8 +46,14 @@ pub(crate) fn effective(matches: &ArgMatches) -> String {
             _ => values.next(),
         };
         // A key with keys below it has to be quoted whole, or TOML would take it for a table too.
-        let key = if key.starts_with("upstream.") { format!("{key:?}") } else { key.into() };
-        let remark = if key == "upstream" { " # without paths and credentials" } else { "" };
+        let (stem, below) = key.split_once('.').unwrap_or((key, ""));
+        let (key, remark) = match stem {
+            "upstream" | "cluster" if below.is_empty() => {
+                (key.into(), " # without paths and credentials")
+            }
+            "upstream" | "cluster" => (format!("{key:?}"), ""),
+            _ => (key.into(), ""),
+        };
         lines.extend(value.map(|value| format!("{key} = {value}{remark}\n")));
     }
     lines

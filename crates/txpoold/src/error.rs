@@ -11,10 +11,10 @@ pub(crate) enum Error {
     ConfigFile { path: PathBuf, cause: String },
     #[error(transparent)]
     Setting(#[from] pool_core::ConfigError),
-    #[error("--upstream number {position} is not a URL ({cause}); write it as https://HOST/PATH")]
-    UpstreamUrl { position: usize, cause: url::ParseError },
-    #[error("--{0} needs --upstream")]
-    NeedsUpstream(&'static str),
+    #[error("--{flag} number {position} is not a URL that begins with {schemes}")]
+    Url { flag: &'static str, position: usize, schemes: String },
+    #[error("{0}")]
+    Conflict(&'static str),
     #[error(
         "refusing to listen on {address}, since {risk}. {remedy}, or pass --allow-insecure-bind if \
          only trusted clients can reach that address"
@@ -52,8 +52,8 @@ impl Error {
         match self {
             Self::ConfigFile { .. }
             | Self::Setting(_)
-            | Self::UpstreamUrl { .. }
-            | Self::NeedsUpstream(_)
+            | Self::Url { .. }
+            | Self::Conflict(_)
             | Self::InsecureBind { .. } => ExitCode::from(2),
             Self::Client(crate::client::ClientError::Unreachable { .. }) => ExitCode::from(3),
             _ => ExitCode::FAILURE,

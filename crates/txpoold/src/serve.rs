@@ -39,7 +39,11 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     if let Some(port) = server.admin_port {
         listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
     }
-    let starting = Running::start(settings.service(), store, chain.clone());
+    let config = settings.service()?;
+    if config.cluster.is_some() && matches!(chain, Chain::Embedded(_)) {
+        tracing::warn!("without --upstream, each replica of a cluster seals a chain of its own");
+    }
+    let starting = Running::start(config, store, chain.clone());
     let Some(running) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let mut running = running?;
     let service = running.service().clone();

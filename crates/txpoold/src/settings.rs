@@ -9,6 +9,7 @@ use alloy_primitives::{Address, U256};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, ValueEnum};
 use pool_core::RpcPolicy;
+use pool_service::ClusterConfig;
 use rpc_server::Access;
 use url::Url;
 
@@ -42,6 +43,8 @@ pub(crate) struct Settings {
     pool: PoolSettings,
     #[command(flatten, next_help_heading = "Limits")]
     limits: LimitSettings,
+    #[command(flatten, next_help_heading = "Cluster")]
+    cluster: ClusterSettings,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -195,6 +198,51 @@ struct LimitSettings {
     rate: u32,
 }
 
+#[derive(Args, Debug)]
+struct ClusterSettings {
+    /// The members of an etcd cluster through which replicas share their locals; a URL may hold a user and a password
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    cluster: Vec<String>,
+    /// The authority that signed etcd's certificate, in PEM [default: the system's]
+    #[arg(long = "cluster.cacert", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Our certificate for etcd, in PEM
+    #[arg(long = "cluster.cert", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// Its key, in PEM
+    #[arg(long = "cluster.key", value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+impl ClusterSettings {
+    fn config(&self) -> Result<Option<ClusterConfig>, Error> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path)
+                .map_err(|source| Error::Input { name: path.display().to_string(), source })
+        };
+        let identity = match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => Some((read(cert)?, read(key)?)),
+            (None, None) => None,
+            _ => return Err(Error::Conflict("--cluster.cert and --cluster.key go together")),
+        };
+        let authority = self.cacert.as_ref().map(read).transpose()?;
+        let is_secured = authority.is_some() || identity.is_some();
+        let schemes = if is_secured { &["https"][..] } else { &["http", "https"] };
+        let urls = urls("cluster", &self.cluster, schemes)?;
+        Ok((!urls.is_empty()).then_some(ClusterConfig { urls, authority, identity }))
+    }
+}
+
+/// Parsed here and not by clap, whose errors would repeat the secret in a mistyped URL.
+fn urls(flag: &'static str, texts: &[String], schemes: &[&str]) -> Result<Vec<Url>, Error> {
+    let texts = (1..).zip(texts).filter(|(_, text)| !text.trim().is_empty());
+    let parse = |(position, text): (usize, &String)| {
+        let url = text.parse().ok().filter(|url: &Url| schemes.contains(&url.scheme()));
+        url.ok_or_else(|| Error::Url { flag, position, schemes: schemes.join(":// or ") + "://" })
+    };
+    texts.map(parse).collect()
+}
+
 /// Gives a flag its variable, and lets a switch be turned off again with `=false`.
 fn finish(arg: Arg) -> Arg {
     let Some(long) = arg.get_long() else { return arg };
@@ -212,14 +260,30 @@ fn finish(arg: Arg) -> Arg {
 impl Settings {
     /// Refuses settings that are out of range, at odds, or unsafe by accident.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.service().pool.validate()?;
-        let embedded = self.upstream_urls()?.is_empty();
-        if embedded && (self.chain.mirror || self.chain.trust) {
-            return Err(Error::NeedsUpstream(if self.chain.mirror {
-                "mirror"
-            } else {
-                "upstream.trust"
-            }));
+        let service = self.service()?;
+        service.pool.validate()?;
+        let (embedded, clustered) = (self.upstream_urls()?.is_empty(), service.cluster.is_some());
+        let conflicts = [
+            (embedded && self.chain.mirror, "--mirror needs --upstream"),
+            (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
+            (
+                clustered && !cfg!(feature = "cluster"),
+                "this txpoold was built without --cluster; install protoc, and build it with \
+                 `--features cluster`",
+            ),
+            (
+                clustered && self.pool.no_locals && self.pool.locals.is_empty(),
+                "--cluster shares the locals, and --txpool.nolocals leaves none; name them with \
+                 --txpool.locals",
+            ),
+            (
+                clustered && service.pool.local_lifetime.is_some(),
+                "--txpool.locallifetime cannot be used with --cluster, whose replicas would each \
+                 go by their own clock; remove gapped locals through the admin port",
+            ),
+        ];
+        if let Some((_, conflict)) = conflicts.into_iter().find(|(arises, _)| *arises) {
+            return Err(Error::Conflict(conflict));
         }
         let address = self.server.address;
         if address.is_loopback() || self.server.allow_insecure_bind {
@@ -235,19 +299,13 @@ impl Settings {
         Err(Error::InsecureBind { address, risk, remedy })
     }
 
-    /// Parsed here and not by clap, whose errors would repeat the API key in a mistyped URL.
     pub(crate) fn upstream_urls(&self) -> Result<Vec<Url>, Error> {
-        let texts = (1..).zip(&self.chain.upstream).filter(|(_, text)| !text.is_empty());
-        texts
-            .map(|(position, text)| {
-                text.parse().map_err(|cause| Error::UpstreamUrl { position, cause })
-            })
-            .collect()
+        urls("upstream", &self.chain.upstream, &["http", "https", "ws", "wss"])
     }
 
-    pub(crate) fn service(&self) -> pool_service::Config {
+    pub(crate) fn service(&self) -> Result<pool_service::Config, Error> {
         let pool = &self.pool;
-        pool_service::Config {
+        Ok(pool_service::Config {
             pool: pool_core::Config {
                 price_limit: pool.price_limit,
                 price_bump: pool.price_bump,
@@ -272,7 +330,8 @@ impl Settings {
             max_sends: self.limits.sends,
             max_unsynced_bytes: MAX_UNSYNCED_BYTES,
             mirror: self.chain.mirror,
-        }
+            cluster: self.cluster.config()?,
+        })
     }
 
     pub(crate) const fn embedded_limits(&self) -> embedded_chain::Limits {

@@ -97,7 +97,18 @@ impl Run {
     fn send(&mut self, tx: Arc<Tx>, origin: Origin) -> Changes {
         let expected = self.model.add(&tx, origin);
         let account = self.model.accounts[&tx.sender()];
-        let outcome = self.pool.add(tx.clone(), origin, account, self.model.now);
+        let is_shared =
+            origin == Origin::Rpc && self.model.config.makes_local(&tx.sender(), origin);
+        let tried = is_shared.then(|| self.pool.trial().add(tx.clone(), account));
+        let outcome = match tried {
+            // Some come the way that they do in a cluster, which must end the same.
+            Some(Ok(_)) if tx.fee_cap().is_multiple_of(2) && self.pool.get(tx.key()).is_none() => {
+                Ok(self.pool.impose(tx.clone(), account, self.model.now))
+            }
+            _ => self.pool.add(tx.clone(), origin, account, self.model.now),
+        };
+        let next_nonce = |_| self.model.next_nonce(tx.sender());
+        assert!(tried.is_none_or(|tried| tried == outcome.clone().map(next_nonce)));
         assert_eq!(outcome.as_ref().map(|_| ()).map_err(|refusal| refusal.reason()), expected);
         assert!(outcome.is_err() || self.pool.by_hash(&tx.hash()).is_some(), "cut at once");
         outcome.unwrap_or_default()

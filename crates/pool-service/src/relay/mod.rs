@@ -49,24 +49,56 @@ pub(crate) async fn run(
     service: &Arc<Service>,
     node: &Node,
     restored: Snapshot,
+    events: Subscriber,
+) {
+    let Some(cluster) = &service.cluster else {
+        let schedule = schedule_for(service, restored, Duty::All, false);
+        return relay(service, node, Duty::All, schedule, events).await;
+    };
+    drop(restored);
+    let mut leading = cluster.leading();
+    loop {
+        let duty = if *leading.borrow_and_update() { Duty::All } else { Duty::Remotes };
+        let (schedule, events) = start_over(service, duty).await;
+        tokio::select! {
+            () = relay(service, node, duty, schedule, events) => {}
+            _ = leading.changed() => {}
+        }
+    }
+}
+
+/// Which of the transactions that came by RPC this service relays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    All,
+    /// Another replica relays the locals.
+    Remotes,
+}
+
+/// For when there is no telling what is new: everything is offered.
+async fn start_over(service: &Service, duty: Duty) -> (Schedule, Subscriber) {
+    let events = service.events.subscribe();
+    let pooled = service.write_durably(|state| state.pool.snapshot()).await;
+    (schedule_for(service, pooled, duty, true), events)
+}
+
+async fn relay(
+    service: &Arc<Service>,
+    node: &Node,
+    duty: Duty,
+    mut schedule: Schedule,
     mut events: Subscriber,
 ) {
     let mut reconnects = node.reconnects();
-    let mut schedule = schedule_for(service, restored, false);
     let mut offering: Option<BoxFuture<Vec<Arc<Tx>>>> = None;
     loop {
         // Reading up first means that nothing is offered after its replacement was acknowledged.
         let mut blocks = 0;
         loop {
             match events.try_next(usize::MAX) {
-                Ok(Some(stretch)) => blocks += observe(&mut schedule, &stretch),
+                Ok(Some(stretch)) => blocks += observe(&mut schedule, duty, &stretch),
                 Ok(None) => break,
-                // Having missed events, there is no telling what is new: offer everything.
-                Err(_) => {
-                    events = service.events.subscribe();
-                    let pooled = service.write_durably(|state| state.pool.snapshot()).await;
-                    schedule = schedule_for(service, pooled, true);
-                }
+                Err(_) => (schedule, events) = start_over(service, duty).await,
             }
         }
         if blocks > 0 {
@@ -89,16 +121,17 @@ pub(crate) async fn run(
     }
 }
 
-fn schedule_for(service: &Service, pooled: Snapshot, never_offered: bool) -> Schedule {
+fn schedule_for(service: &Service, pooled: Snapshot, duty: Duty, never_offered: bool) -> Schedule {
     let mut schedule = Schedule::new(service.head().fees);
-    for listed in pooled.range(..).filter(|listed| listed.origin == Origin::Rpc) {
+    let is_ours = |sender| duty == Duty::All || !service.state.lock().pool.is_local(&sender);
+    for listed in pooled.range(..).filter(|it| it.origin == Origin::Rpc && is_ours(it.key.sender)) {
         schedule.hold(listed.tx.clone(), listed.pending, never_offered);
     }
     schedule
 }
 
 /// Returns how many blocks went by.
-fn observe(schedule: &mut Schedule, stretch: &Stretch) -> u32 {
+fn observe(schedule: &mut Schedule, duty: Duty, stretch: &Stretch) -> u32 {
     let mut blocks = 0;
     for (_, event) in stretch.iter() {
         match event {
@@ -111,6 +144,9 @@ fn observe(schedule: &mut Schedule, stretch: &Stretch) -> u32 {
                 match detail.step {
                     Step::Left => {
                         schedule.release(event.key, matches!(event.state, State::Mined(_)))
+                    }
+                    _ if detail.local && duty == Duty::Remotes => {
+                        schedule.release(event.key, false)
                     }
                     step => {
                         let arrived = matches!(step, Step::Arrived | Step::Adopted);
@@ -153,10 +189,10 @@ async fn offer(service: &Arc<Service>, node: &Node, batch: Vec<Arc<Tx>>) -> Vec<
             .increment(1);
         deliveries.push((tx.hash(), Delivery { upstream, outcome, at }));
     }
-    service.write(|state| {
-        deliveries.into_iter().for_each(|(hash, delivery)| state.note_delivery(hash, delivery));
-        state.log_fates();
-    });
+    if let Some(cluster) = &service.cluster {
+        cluster.tell(&deliveries).await;
+    }
+    service.write(|state| state.note_deliveries(deliveries));
     if !undelivered.is_empty() {
         tokio::time::sleep(UNREACHABLE_PAUSE).await;
     }

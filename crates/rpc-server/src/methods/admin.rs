@@ -12,17 +12,17 @@ use crate::{Api, error};
 impl Api {
     pub(super) async fn remove_transaction(&self, params: Params<'_>) -> Result<Json, RpcError> {
         let (hash,) = params::parse(params)?;
-        self.service.remove(hash).await.map(report).map_err(error::journal_down)
+        self.service.remove(hash).await.map(report).map_err(error::unconfirmed)
     }
 
     pub(super) async fn remove_sender(&self, params: Params<'_>) -> Result<Json, RpcError> {
         let (sender,) = params::parse(params)?;
-        self.service.remove_sender(sender).await.map(report).map_err(error::journal_down)
+        self.service.remove_sender(sender).await.map(report).map_err(error::unconfirmed)
     }
 
     pub(super) async fn set_price_limit(&self, params: Params<'_>) -> Result<Json, RpcError> {
         let (limit,): (U128,) = params::parse(params)?;
-        self.service.set_price_limit(limit.to()).await.map(report).map_err(error::journal_down)
+        self.service.set_price_limit(limit.to()).await.map(report).map_err(error::unconfirmed)
     }
 }
 

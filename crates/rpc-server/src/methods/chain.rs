@@ -38,7 +38,10 @@ impl Api {
     pub(super) async fn transaction_count(&self, params: Params<'_>) -> Result<Json, RpcError> {
         let (address, block): (Address, Option<BlockId>) = params::parse(params)?;
         let nonce = match block.unwrap_or_default() {
-            BlockId::Number(BlockNumberOrTag::Pending) => self.service.pending_nonce(address).await,
+            BlockId::Number(BlockNumberOrTag::Pending) => {
+                self.service.catch_up_with_cluster().await.map_err(error::cut_off)?;
+                self.service.pending_nonce(address).await
+            }
             BlockId::Number(BlockNumberOrTag::Latest) => self.service.chain_nonce(address).await,
             _ => return self.ask_chain(Method::GetTransactionCount.name(), params).await,
         };

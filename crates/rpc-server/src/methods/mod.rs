@@ -111,6 +111,19 @@ impl Method {
         matches!(self, Self::RemoveTransaction | Self::RemoveSender | Self::SetPriceLimit)
     }
 
+    /// Whether it reads by sender or by hash, and so must show what other replicas have accepted.
+    const fn follows_all_writes(self) -> bool {
+        matches!(
+            self,
+            Self::ContentFrom
+                | Self::TransactionStatus
+                | Self::AccountStatus
+                | Self::GetTransactionByHash
+                | Self::GetRawTransactionByHash
+                | Self::GetTransactionBySenderAndNonce
+        )
+    }
+
     /// Whether its reply is short, so that it is served even when there is no room for long ones.
     const fn is_light(self) -> bool {
         self.is_admin()
@@ -153,6 +166,9 @@ impl Caller<'_> {
             return Err(error::no_such_method(name));
         }
         let (api, service) = (self.api, &self.api.service);
+        if method.follows_all_writes() {
+            service.catch_up_with_cluster().await.map_err(error::cut_off)?;
+        }
         let no_arguments = || params::parse::<()>(params);
         // The rarer futures are boxed, so that the common calls move little memory.
         let json = match method {

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use state_adapter::{RpcError, blocking, params};
 
 use super::Params;
-use crate::Api;
 use crate::render::{Json, StateName};
+use crate::{Api, error};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -53,6 +53,9 @@ impl Api {
             after: options.cursor.map(key_of),
             limit: page_limit(options.limit, DEFAULT_LIMIT)?,
         };
+        if !query.from.is_empty() {
+            self.service.catch_up_with_cluster().await.map_err(error::cut_off)?;
+        }
         let (hashes_only, raw) = (options.hashes_only == Some(true), options.raw == Some(true));
         if raw {
             let _turn = self.listing_turn()?;

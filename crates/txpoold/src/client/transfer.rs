@@ -74,7 +74,7 @@ pub(super) async fn import(
         settings.check()?;
         telemetry::start_logging(settings);
         let Opened { chain, store, .. } = open(settings).await?;
-        let mut running = Running::start(settings.service(), store, chain).await?;
+        let mut running = Running::start(settings.service()?, store, chain).await?;
         running.level().await?;
         let sent = Destination::Own(running.service()).send_all(input, count).await;
         running.stop().await?;
