@@ -26,8 +26,6 @@ pub enum ChainError {
     Unsupported(&'static str),
     #[error(transparent)]
     Disk(#[from] DiskError),
-    #[error("an earlier block could not be written; mend the disk and restart")]
-    Halted,
     #[error(
         "historical state is not available: block {0} is not among the last {kept} blocks",
         kept = crate::ledger::STATE_WINDOW

@@ -23,10 +23,14 @@ const CHECKPOINT_INTERVAL: u64 = 16;
 const SNAPSHOT_INTERVAL: u64 = 256;
 
 /// A block's header and the state after it.
+#[derive(Clone)]
 pub(crate) struct Version {
     pub(crate) header: StoredHeader,
     pub(crate) state: State,
 }
+
+/// A block that is ready to be stored.
+pub(crate) type Built = (Version, Vec<Executed>, Diff);
 
 pub(crate) struct Ledger {
     pub(crate) schedule: Schedule,
@@ -70,12 +74,7 @@ impl Ledger {
     }
 
     /// Makes a block the tip, once it is synced.
-    pub(crate) fn append(
-        &self,
-        version: Version,
-        transactions: &[Executed],
-        diff: &Diff,
-    ) -> Result<(), ChainError> {
+    pub(crate) fn append(&self, (version, transactions, diff): &Built) -> Result<(), ChainError> {
         let tip = version.header.number;
         let oldest = oldest_kept(tip);
         let snapshot = (oldest > oldest_kept(tip - 1) && oldest.is_multiple_of(SNAPSHOT_INTERVAL))
@@ -83,7 +82,7 @@ impl Ledger {
         self.store.append(&version.header, transactions, diff, snapshot.flatten())?;
 
         let mut versions = self.versions.write();
-        versions.insert(tip, Arc::new(version));
+        versions.insert(tip, Arc::new(version.clone()));
         let retired: Vec<_> = versions.extract_if(.., |number, _| !is_kept(*number, tip)).collect();
         // Freeing a state takes a while, and readers should not wait for it.
         drop(versions);

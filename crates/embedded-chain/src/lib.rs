@@ -30,7 +30,7 @@ use crate::builder::Builder;
 pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
 pub use crate::error::{ChainError, GenesisError};
 pub use crate::genesis::{chain_id, read_genesis};
-use crate::ledger::Ledger;
+use crate::ledger::{Built, Ledger};
 pub use crate::rpc::METHODS;
 
 /// How many calls, estimates and searches run at once. The rest wait without holding a thread.
@@ -64,18 +64,12 @@ pub enum Seal {
 pub struct EmbeddedChain {
     ledger: Arc<Ledger>,
     limits: Limits,
-    /// Held for the length of a seal.
-    writer: Mutex<Writer>,
+    /// A block whose commit failed. It may be on disk all the same, so it is tried again and no other
+    /// takes its number. Locked for the length of a seal.
+    unsynced: Mutex<Option<Built>>,
     /// The tip's number, for followers to wait on.
     sealed: watch::Sender<u64>,
     costly_reads: Arc<Semaphore>,
-}
-
-#[derive(PartialEq)]
-enum Writer {
-    Ready,
-    /// A block may or may not be on disk. Only a restart can tell, so no other may take its number.
-    Halted,
 }
 
 impl EmbeddedChain {
@@ -96,7 +90,7 @@ impl EmbeddedChain {
             sealed: watch::Sender::new(ledger.tip().header.number),
             ledger,
             limits,
-            writer: Mutex::new(Writer::Ready),
+            unsynced: Mutex::default(),
             costly_reads: Arc::new(Semaphore::new(COSTLY_READS)),
         }))
     }
@@ -109,20 +103,20 @@ impl EmbeddedChain {
         now_unix_seconds: u64,
         when: Seal,
     ) -> Result<Option<u64>, ChainError> {
-        let mut writer = self.writer.lock();
-        if *writer == Writer::Halted {
-            return Err(ChainError::Halted);
-        }
-        let mut builder = Builder::new(&self.ledger, now_unix_seconds)?;
-        builder.fill(best)?;
-        if when == Seal::IfNotEmpty && builder.is_empty() {
-            return Ok(None);
-        }
-        let (version, transactions, diff) = builder.finish()?;
-        let number = version.header.number;
-        self.ledger
-            .append(version, &transactions, &diff)
-            .inspect_err(|_| *writer = Writer::Halted)?;
+        let mut unsynced = self.unsynced.lock();
+        let block = match unsynced.take() {
+            Some(block) => block,
+            None => {
+                let mut builder = Builder::new(&self.ledger, now_unix_seconds)?;
+                builder.fill(best)?;
+                if when == Seal::IfNotEmpty && builder.is_empty() {
+                    return Ok(None);
+                }
+                builder.finish()?
+            }
+        };
+        let number = block.0.header.number;
+        self.ledger.append(&block).inspect_err(|_| *unsynced = Some(block))?;
         self.sealed.send_replace(number);
         Ok(Some(number))
     }

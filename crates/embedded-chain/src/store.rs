@@ -12,7 +12,7 @@ use alloy_primitives::{Address, B256, Log, TxHash};
 use alloy_rlp::{Decodable, Encodable, RlpDecodable, RlpEncodable};
 use pool_core::Signed;
 use state_adapter::ChainId;
-use state_adapter::disk::{Batch, Disk, DiskError};
+use state_adapter::disk::{Disk, DiskError};
 
 use crate::ChainError;
 use crate::state::{Diff, State};
@@ -156,7 +156,7 @@ impl Store {
         diff: &Diff,
         snapshot: Option<(u64, State)>,
     ) -> Result<(), ChainError> {
-        let (block, mut batch) = (header.number, Batch::default());
+        let (block, mut batch) = (header.number, self.0.begin()?);
         let mut put = |key: Vec<u8>, value: &dyn Encodable| {
             batch.insert(&key, &alloy_rlp::encode(value));
         };

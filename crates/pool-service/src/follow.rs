@@ -12,6 +12,7 @@ use alloy_primitives::map::{AddressMap, AddressSet, B256Set, HashMap, HashSet};
 use alloy_primitives::{Address, TxHash};
 use futures_util::StreamExt;
 use pool_core::{Account, HeadUpdate, Key, Mined, Saved, Time};
+use state_adapter::disk::DiskError;
 use state_adapter::{ChainUpdate, Priority, SourceError, Touched, Updates};
 
 use crate::journal::Write;
@@ -85,8 +86,8 @@ async fn lost_above(service: &Arc<Service>, ancestor: u64) -> Result<Vec<Saved>,
     let mut lost = loop {
         let service = service.clone();
         match crate::blocking(move || service.journal.retired_above(ancestor)).await {
+            Some(Err(DiskError::Io { .. })) | None => tokio::time::sleep(RETRY_DELAY).await,
             Some(locals) => break locals?,
-            None => tokio::time::sleep(RETRY_DELAY).await,
         }
     };
     let state = service.state.lock();

@@ -50,10 +50,12 @@ impl Running {
         let compactor = Compactor::new(config.rejournal, contents.groups.start);
         let cluster = config.cluster.as_ref().zip(store.chain()?);
         let cluster = cluster.map(|(config, chain)| Cluster::new(config, chain)).transpose()?;
+        let store = Arc::new(store);
+        let journalled = store.clone();
         let service = blocking(move || {
             store.forget_remotes()?;
             let blobs = BlobStore::open(store.folder())?;
-            let journal = Journal::new(store, &contents);
+            let journal = Journal::new(&store, &contents);
             let state = State::restore(&config, &position, contents);
             Ok::<_, DiskError>(Arc::new(Service::new(
                 config, chain, state, journal, blobs, cluster,
@@ -77,8 +79,10 @@ impl Running {
         });
         let (ended, journal_end) = oneshot::channel();
         let thread = std::thread::Builder::new().name("journal".into());
-        let journalled = service.clone();
-        thread.spawn(move || ended.send(journal::run(&journalled))).map_err(Failure::Thread)?;
+        let owner = service.clone();
+        thread
+            .spawn(move || ended.send(journal::run(&owner, journalled)))
+            .map_err(Failure::Thread)?;
         running.journal_end = Some(journal_end);
 
         if let Some(cluster) = &service.cluster {

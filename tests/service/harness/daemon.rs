@@ -105,17 +105,16 @@ impl Setup {
 
     /// Starts it, and waits for its banner.
     pub(crate) async fn start(&self) -> Daemon {
-        self.start_with(self.command()).await
+        self.try_start().await.unwrap_or_else(|| panic!("it did not start:\n{}", self.log()))
     }
 
-    pub(crate) async fn start_with(&self, mut command: Command) -> Daemon {
+    pub(crate) async fn try_start(&self) -> Option<Daemon> {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut child = self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let (mut public, mut admin) = (None, None);
         loop {
-            let line = patiently("the banner", lines.next_line()).await.unwrap();
-            let line = line.unwrap_or_else(|| panic!("it did not start:\n{}", self.log()));
+            let line = patiently("the banner", lines.next_line()).await.unwrap()?;
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["RPC", url, ..] => public = Some(Client::new(url)),
                 ["Admin", url, ..] => admin = Some(Client::new(url)),
@@ -123,7 +122,7 @@ impl Setup {
                 _ => {}
             }
         }
-        Daemon { client: public.unwrap(), admin, child, setup: self.clone() }
+        Some(Daemon { client: public.unwrap(), admin, child, setup: self.clone() })
     }
 
     /// Starts it, expecting it not to. Returns its exit code and what it said.

@@ -1,17 +1,15 @@
 //! Group commit. Operations leave their writes and events in an outbox; one thread takes all that has
 //! gathered, writes it with a single sync, and only then lets events, the relay and replies follow.
 //!
-//! A group that fails is tried again until it holds, on a store opened afresh. Meanwhile its waiters
+//! A group that fails is tried again until it holds. Meanwhile its waiters
 //! hear that the outcome is unknown, and new sends are refused.
 
 mod compact;
 mod record;
 mod store;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -76,9 +74,8 @@ struct Progress {
 
 /// The handle that the service holds on the journal's thread.
 pub(crate) struct Journal {
-    /// `None` while it is being opened afresh, and after the end.
-    store: Mutex<Option<Store>>,
-    folder: PathBuf,
+    /// The journal's thread owns it, so that it is closed when that ends.
+    store: Weak<Store>,
     progress: watch::Sender<Progress>,
     nudged: Notify,
     bell: (Mutex<Bell>, Condvar),
@@ -94,10 +91,9 @@ struct Bell {
 }
 
 impl Journal {
-    pub(crate) fn new(store: Store, contents: &Contents) -> Self {
+    pub(crate) fn new(store: &Arc<Store>, contents: &Contents) -> Self {
         Self {
-            folder: store.folder().into(),
-            store: Mutex::new(Some(store)),
+            store: Arc::downgrade(store),
             progress: watch::Sender::default(),
             nudged: Notify::new(),
             bell: Default::default(),
@@ -157,9 +153,9 @@ impl Journal {
         });
     }
 
-    /// The locals whose nonces were used above `ancestor`. Blocks; `None` while the store is closed.
+    /// The locals whose nonces were used above `ancestor`. Blocks; `None` after the end.
     pub(crate) fn retired_above(&self, ancestor: u64) -> Option<Result<Vec<Saved>, DiskError>> {
-        self.store.lock().as_ref().map(|store| store.retired_above(ancestor))
+        self.store.upgrade().map(|store| store.retired_above(ancestor))
     }
 
     fn ring(&self, set: impl FnOnce(&mut Bell)) {
@@ -175,19 +171,9 @@ impl Journal {
         bell.closing
     }
 
-    fn commit(&self, writes: &[Write]) -> Result<(), DiskError> {
+    fn commit(&self, store: &Store, writes: &[Write]) -> Result<(), DiskError> {
         let started = Instant::now();
-        let mut slot = self.store.lock();
-        let store = slot.take().map_or_else(|| Store::open(&self.folder), Ok)?;
-        let logged = match store.commit(self.next_group.load(Ordering::Relaxed), writes) {
-            Ok(logged) => logged,
-            Err(error) => {
-                // sled keeps a failure until it is reopened, and panics if its last sync fails.
-                let _ = catch_unwind(AssertUnwindSafe(|| drop(store)));
-                return Err(error);
-            }
-        };
-        *slot = Some(store);
+        let logged = store.commit(self.next_group.load(Ordering::Relaxed), writes)?;
         self.next_group.fetch_add(1, Ordering::Relaxed);
         self.logged_bytes.fetch_add(logged as u64, Ordering::Relaxed);
         metrics::histogram!("txpool_journal_sync_seconds").record(started.elapsed());
@@ -195,8 +181,8 @@ impl Journal {
     }
 
     /// Commits `writes`, however long that takes, unless the service stops first.
-    fn insist(&self, writes: &[Write]) -> Result<(), DiskError> {
-        while let Err(error) = self.commit(writes) {
+    fn insist(&self, store: &Store, writes: &[Write]) -> Result<(), DiskError> {
+        while let Err(error) = self.commit(store, writes) {
             metrics::counter!("txpool_journal_failures_total").increment(1);
             if self.health().is_ok() {
                 tracing::error!("{error}; sends are refused until the journal can be written");
@@ -218,14 +204,14 @@ impl Journal {
 }
 
 /// The journal's thread.
-pub(crate) fn run(service: &Service) -> Result<(), DiskError> {
+pub(crate) fn run(service: &Service, store: Arc<Store>) -> Result<(), DiskError> {
     let journal = &service.journal;
     loop {
         let closing = journal.wait_for_bell();
         let taken = service.state.lock().outbox.take();
         if let Some((ticket, outbox)) = taken {
             if !outbox.writes.is_empty() {
-                journal.insist(&outbox.writes)?;
+                journal.insist(&store, &outbox.writes)?;
             }
             crate::maintain::count(&outbox.events);
             service.events.publish(outbox.events);
@@ -235,7 +221,6 @@ pub(crate) fn run(service: &Service) -> Result<(), DiskError> {
             }
         }
         if closing {
-            journal.store.lock().take();
             return Ok(());
         }
     }

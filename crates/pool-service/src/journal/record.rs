@@ -71,6 +71,9 @@ impl BorshDeserialize for Stored {
     }
 }
 
+/// Holds the number of the log's first group once it has been cut, so that a lost start is noticed.
+pub(crate) const FIRST_GROUP_KEY: &[u8] = b"f";
+
 /// The parts of the store. Each key is the part's letter and a big-endian number.
 #[derive(Clone, Copy)]
 #[repr(u8)]

@@ -11,7 +11,7 @@ use pool_core::{Account, Key, Origin, Saved};
 use state_adapter::ChainId;
 use state_adapter::disk::{Batch, Disk, DiskError};
 
-use super::record::{FORMAT, Part, Position, Record, Stored, retired_key};
+use super::record::{FIRST_GROUP_KEY, FORMAT, Part, Position, Record, Stored, retired_key};
 use crate::blobs::stored_form;
 use crate::ledger::Fate;
 
@@ -89,7 +89,9 @@ impl Store {
 
     /// Reads the whole log, and the remotes that a clean shutdown saved.
     pub(crate) fn replay(&self) -> Result<Contents, DiskError> {
-        let mut fold = Fold::default();
+        let first = self.disk.get(FIRST_GROUP_KEY)?.and_then(|bytes| bytes.first_chunk().copied());
+        let (first, mut fold) = (first.map_or(0, u64::from_be_bytes), Fold::default());
+        fold.contents.groups = first..first;
         for part in [Part::Log, Part::Remotes] {
             for group in self.disk.range(&part.key(0)[..]..&part.key(u64::MAX)[..]) {
                 let (key, value) = group?;
@@ -108,7 +110,7 @@ impl Store {
 
     /// Deletes the saved remotes, which go stale as soon as the pool runs.
     pub(crate) fn forget_remotes(&self) -> Result<(), DiskError> {
-        let mut batch = Batch::default();
+        let mut batch = self.disk.begin()?;
         self.delete(&mut batch, Part::Remotes, 0..u64::MAX)?;
         self.disk.commit(batch)
     }
@@ -123,7 +125,7 @@ impl Store {
     /// Does all of `writes` or none, and returns how many bytes it logged once a sync covers them.
     /// They become the group numbered `sequence`.
     pub(crate) fn commit(&self, sequence: u64, writes: &[Write]) -> Result<usize, DiskError> {
-        let (mut batch, mut log) = (Batch::default(), Vec::new());
+        let (mut batch, mut log) = (self.disk.begin()?, Vec::new());
         for write in writes {
             match write {
                 Write::Log(record) => self.disk.parsed(record.serialize(&mut log))?,
@@ -132,7 +134,10 @@ impl Store {
                     batch.insert(&retired_key(*block, saved.tx.key()), &value);
                 }
                 Write::Release(blocks) => self.delete(&mut batch, Part::Retired, blocks.clone())?,
-                Write::Truncate(groups) => self.delete(&mut batch, Part::Log, groups.clone())?,
+                Write::Truncate(groups) => {
+                    self.delete(&mut batch, Part::Log, groups.clone())?;
+                    batch.insert(FIRST_GROUP_KEY, &groups.end.to_be_bytes());
+                }
                 Write::SaveRemotes(number, remotes) => {
                     let mut value = Vec::new();
                     for (saved, account) in remotes {
@@ -166,9 +171,6 @@ struct Fold {
 impl Fold {
     fn begin_group(&mut self, number: u64, size: usize) -> Result<(), String> {
         let groups = &mut self.contents.groups;
-        if groups.is_empty() {
-            *groups = number..number;
-        }
         if number != groups.end {
             return Err(format!("commit {} is missing from the journal", groups.end));
         }

@@ -132,4 +132,11 @@ impl MockNode {
     pub fn received(&self) -> Vec<Bytes> {
         self.shared.log.lock().received.clone()
     }
+
+    /// The same, and it forgets them and its calls, so that a long run does not pile them up.
+    pub fn take_received(&self) -> Vec<Bytes> {
+        let mut log = self.shared.log.lock();
+        log.calls.clear();
+        std::mem::take(&mut log.received)
+    }
 }

@@ -5,20 +5,26 @@
 //! with our own `fdatasync` of the log file, and values are kept so small that no page spills into
 //! `blobs/`, where recovery would skip a lost one without a word.
 
+mod recover;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
+
+use self::recover::{COMMIT_KEY, Database, Witness};
 use crate::ChainId;
 
-/// A page over a quarter of a segment spills. A page holds up to about 16 values.
-const SEGMENT_SIZE: usize = 4 << 20;
 /// Longer values are stored in pieces of this size, under their key and a two-byte index.
 const PIECE_SIZE: usize = 16 << 10;
-const CACHE_SIZE: u64 = 1 << 20;
-/// Callers' keys do not begin with a zero.
+/// After a failure, the store is opened afresh only once this much can be written beside it.
+const PROBE_SIZE: usize = 8 << 20;
+/// Callers' keys begin with neither 0 nor 255.
 const LABEL_KEY: &[u8] = b"\0label";
 
 /// Why a store cannot be opened, read or written.
@@ -39,8 +45,13 @@ pub enum DiskError {
     Io { path: PathBuf, source: io::Error },
 }
 
+impl DiskError {
+    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |source| Self::Io { path: path.into(), source }
+    }
+}
+
 /// Writes that take effect together or not at all.
-#[derive(Default)]
 pub struct Batch(BTreeMap<Vec<u8>, Option<sled::IVec>>);
 
 impl Batch {
@@ -56,31 +67,43 @@ impl Batch {
 
 /// An open store. One thread at a time should write to it.
 pub struct Disk {
-    db: sled::Db,
-    log: File,
+    /// `None` after a failure to open it afresh.
+    database: Mutex<Option<Database>>,
+    /// sled keeps a failure until it is opened afresh.
+    has_failed: AtomicBool,
+    witness: Witness,
     path: PathBuf,
 }
 
 impl Disk {
     /// Opens or creates the store in the folder `path`.
     pub fn open(path: &Path) -> Result<Self, DiskError> {
-        let io_error = |source| DiskError::Io { path: path.into(), source };
-        fs::create_dir_all(path).map_err(io_error)?;
-        let config = sled::Config::new()
-            .path(path)
-            .segment_size(SEGMENT_SIZE)
-            .cache_capacity(CACHE_SIZE)
-            .flush_every_ms(None);
-        let db = config.open().map_err(|error| classify(path, error))?;
-        let log = File::open(path.join("db")).map_err(io_error)?;
-        let absolute = path.canonicalize().map_err(io_error)?;
-        sync_path(&absolute.join("conf")).map_err(io_error)?;
-        // The store's folder, the data folder and its parent may all be new. The last may be one
-        // that we can pass through but not open, in which case we did not create anything in it.
-        for folder in absolute.ancestors().take(3).filter_map(|folder| File::open(folder).ok()) {
-            folder.sync_all().map_err(io_error)?;
+        fs::create_dir_all(path).map_err(DiskError::io(path))?;
+        let witness = Witness::lock(path)?;
+        let database = Mutex::new(Some(Database::open(path, &witness)?));
+        Ok(Self { database, has_failed: AtomicBool::new(false), witness, path: path.into() })
+    }
+
+    /// An empty batch. If the last commit failed, the store first goes back to what the disk holds,
+    /// which may or may not include that commit.
+    pub fn begin(&self) -> Result<Batch, DiskError> {
+        if self.has_failed.load(Relaxed) {
+            // Until then, reads are served by what sled still has.
+            let probe = |mut file: File| {
+                file.write_all(&vec![0; PROBE_SIZE]).and_then(|()| file.sync_data())
+            };
+            tempfile::tempfile_in(&self.path).and_then(probe).map_err(DiskError::io(&self.path))?;
+            let mut database = self.database.lock();
+            database.take().into_iter().for_each(Database::abandon);
+            *database = Some(Database::recover(&self.path, &self.witness)?);
+            self.has_failed.store(false, Relaxed);
         }
-        Ok(Self { db, log, path: path.into() })
+        Ok(Batch(BTreeMap::new()))
+    }
+
+    fn with_database<T>(&self, work: impl FnOnce(&mut Database) -> T) -> Result<T, DiskError> {
+        let closed = || DiskError::io(&self.path)(io::Error::other("it is closed after a failure"));
+        self.database.lock().as_mut().map(work).ok_or_else(closed)
     }
 
     /// The chain that the store belongs to, or `None` for a new store.
@@ -97,7 +120,7 @@ impl Disk {
     /// Labels a new store with its `format` and `chain`, or checks an old one's label against them.
     pub fn claim(&self, format: u32, chain: ChainId) -> Result<(), DiskError> {
         let Some(found) = self.chain(format)? else {
-            let mut batch = Batch::default();
+            let mut batch = self.begin()?;
             batch.insert(LABEL_KEY, &self.parsed(borsh::to_vec(&(format, chain)))?);
             return self.commit(batch);
         };
@@ -114,16 +137,25 @@ impl Disk {
 
     /// Applies `batch`, and returns once a sync covers it. After an error its fate is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
+        let (db, log, number) = self.with_database(|database| {
+            database.commits += 1;
+            (database.db().clone(), database.log.clone(), database.commits)
+        })?;
         let mut writes = sled::Batch::default();
+        writes.insert(COMMIT_KEY, &number.to_be_bytes());
         for (key, value) in batch.0 {
             match value {
                 Some(value) => writes.insert(key, value),
                 None => writes.remove(key),
             }
         }
-        self.db.apply_batch(writes).map_err(|error| classify(&self.path, error))?;
-        self.db.flush().map_err(|error| classify(&self.path, error))?;
-        self.log.sync_data().map_err(|source| DiskError::Io { path: self.path.clone(), source })
+        let written = db.apply_batch(writes).and_then(|()| db.flush());
+        let synced = written.map_err(|error| classify(&self.path, error)).and_then(|_| {
+            log.sync_data()
+                .and_then(|()| self.witness.tell(number))
+                .map_err(DiskError::io(&self.path))
+        });
+        synced.inspect_err(|_| self.has_failed.store(true, Relaxed))
     }
 
     /// Makes `batch` delete the keys in `range`, whether they are stored or it has inserted them.
@@ -134,7 +166,7 @@ impl Disk {
     ) -> Result<(), DiskError> {
         let inserted = batch.0.range_mut(range.start.to_vec()..range.end.to_vec());
         inserted.for_each(|(_, value)| *value = None);
-        for key in self.db.range(range).keys() {
+        for key in self.with_database(|database| database.db().range(range))?.keys() {
             batch.0.insert(key.map_err(|error| classify(&self.path, error))?.to_vec(), None);
         }
         Ok(())
@@ -151,23 +183,27 @@ impl Disk {
         &self,
         range: R,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + use<'_, R> {
-        let mut pieces = self.db.range(range).peekable();
-        let key_of = |piece_key: &[u8]| piece_key[..piece_key.len().saturating_sub(2)].to_vec();
-        std::iter::from_fn(move || {
-            let (key, mut value) = match pieces.next()? {
-                Ok((key, piece)) => (key_of(&key), piece.to_vec()),
-                Err(error) => return Some(Err(classify(&self.path, error))),
-            };
-            while let Some(next) = pieces.next_if(|next| {
-                next.as_ref().map_or(true, |(piece_key, _)| piece_key.starts_with(&key))
+        let found = self.with_database(|database| database.db().range(range));
+        let (pieces, mut closed) =
+            found.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));
+        let mut pieces = pieces.into_iter().flatten().peekable();
+        let mut next_value = move || {
+            let (mut key, mut value) = (None::<Vec<u8>>, Vec::new());
+            while let Some(piece) = pieces.next_if(|next| match (next, &key) {
+                (Ok((piece_key, _)), Some(key)) => piece_key.starts_with(key),
+                _ => true,
             }) {
-                match next {
-                    Ok((_, piece)) => value.extend_from_slice(&piece),
-                    Err(error) => return Some(Err(classify(&self.path, error))),
-                }
+                let (piece_key, piece) = piece.map_err(|error| classify(&self.path, error))?;
+                let in_turn = piece_key.split_last_chunk().filter(|(_, index)| {
+                    usize::from(u16::from_be_bytes(**index)) * PIECE_SIZE == value.len()
+                });
+                let (own_key, _) = self.parsed(in_turn.ok_or("a piece of a value is missing"))?;
+                key.get_or_insert_with(|| own_key.into());
+                value.extend_from_slice(&piece);
             }
-            Some(Ok((key, value)))
-        })
+            Ok(key.map(|key| (key, value)))
+        };
+        std::iter::from_fn(move || closed.take().map(Err).or_else(|| next_value().transpose()))
     }
 
     /// Turns a failure to decode what was stored into the error that names this store.
@@ -179,6 +215,13 @@ impl Disk {
     }
 }
 
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let failed = self.database.get_mut().take_if(|_| *self.has_failed.get_mut());
+        failed.into_iter().for_each(Database::abandon);
+    }
+}
+
 /// Syncs a file, or a folder's list of names.
 pub fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
@@ -187,11 +230,13 @@ pub fn sync_path(path: &Path) -> io::Result<()> {
 fn classify(path: &Path, error: sled::Error) -> DiskError {
     let path = path.into();
     match error {
-        // sled gives no other sign of it.
-        sled::Error::Io(source) if source.to_string().contains("could not acquire lock") => {
-            DiskError::Locked(path)
+        // sled's copy of an error reads like a dump.
+        sled::Error::Io(source) if source.kind() == io::ErrorKind::StorageFull => {
+            DiskError::Io { path, source: source.kind().into() }
         }
-        sled::Error::Io(source) => DiskError::Io { path, source },
+        sled::Error::Io(source) if source.kind() != io::ErrorKind::UnexpectedEof => {
+            DiskError::Io { path, source }
+        }
         other => DiskError::Damaged { path, cause: other.to_string() },
     }
 }
