@@ -10,5 +10,6 @@ mod protocol;
 mod relay;
 mod sends;
 mod settings;
+mod spec;
 mod streams;
 mod types;

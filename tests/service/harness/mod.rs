@@ -5,6 +5,7 @@ mod blobs;
 mod daemon;
 mod http;
 mod network;
+mod schema;
 mod socket;
 
 use std::ops::Range;
@@ -22,6 +23,7 @@ pub(crate) use self::blobs::{BLOB_PROOF, CELL_PROOFS, sign_with};
 pub(crate) use self::daemon::{Daemon, Ran, Setup, finish, run, txpoold};
 pub(crate) use self::http::{Client, Page};
 pub(crate) use self::network::{MockChain, MockNode, block_of, fund, mock_chain, offers};
+pub(crate) use self::schema::assert_fits;
 pub(crate) use self::socket::Socket;
 
 /// Only a test that fails waits this long.

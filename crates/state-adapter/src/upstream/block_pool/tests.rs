@@ -1,1 +1,231 @@
+//! The block pool against simulated peers, on a clock that jumps from one event to the next.
 
+use alloy_consensus::Header;
+use alloy_primitives::B256;
+use fastrand::Rng;
+
+use super::*;
+use crate::Block;
+
+const LATENCY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Conduct {
+    Good,
+    /// Its tip is at this height.
+    Lagging(u64),
+    /// Its blocks do not verify.
+    Stripping,
+    Silent,
+    /// It answers, but at under 10 KB/s.
+    Trickling,
+    /// It serves another branch's blocks under the right tip.
+    Forked,
+    /// It lacks half of what it is asked for.
+    Patchy,
+}
+
+fn id(branch: u8, number: u64) -> BlockNumHash {
+    let bytes = [&[branch][..], &number.to_be_bytes()].concat();
+    BlockNumHash::new(number, B256::left_padding_from(&bytes))
+}
+
+fn block(branch: u8, number: u64, size: usize) -> Arc<Verified> {
+    let header = Header { number, parent_hash: id(branch, number - 1).hash, ..Header::default() };
+    let block = Block { id: id(branch, number), header: Box::default(), transactions: Vec::new() };
+    Arc::new(Verified { header, block, signers: None, size })
+}
+
+struct Simulation {
+    pool: BlockPool,
+    peers: Vec<Conduct>,
+    block_size: usize,
+    rng: Rng,
+    started: Instant,
+    now: Instant,
+    /// Requests by the time of their replies.
+    flying: BTreeMap<(Instant, u64), Request>,
+    asked: Vec<Request>,
+    most_bytes: usize,
+}
+
+impl Simulation {
+    fn new(peers: &[Conduct], tip: u64, block_size: usize, seed: u64) -> Self {
+        let (mut pool, now) = (BlockPool::new(id(0, 0), peers.len()), Instant::now());
+        for (peer, conduct) in peers.iter().enumerate() {
+            let height = if let Conduct::Lagging(height) = conduct { *height } else { tip };
+            pool.set_tip(peer, Some(block(0, height, block_size)));
+        }
+        let (peers, rng) = (peers.into(), Rng::with_seed(seed));
+        let (flying, asked) = Default::default();
+        Self { pool, peers, block_size, rng, started: now, now, flying, asked, most_bytes: 0 }
+    }
+
+    /// Runs until `tip` is applied, checking that each block is the next true one. Returns the time taken.
+    fn run_to(&mut self, tip: u64) -> Duration {
+        let began = self.now;
+        let mut next = self.pool.next();
+        loop {
+            loop {
+                match self.pool.take(self.now) {
+                    Ready::Nothing => break,
+                    Ready::Blocks(blocks) => blocks.iter().for_each(|block| {
+                        assert_eq!(block.id(), id(0, next));
+                        next += 1;
+                    }),
+                    // As the follower does, having found that its head is still on the chain.
+                    Ready::Fork { peer } => {
+                        self.pool.punish(peer, Offence::Unlinked, self.now);
+                        self.pool.restart(id(0, next - 1));
+                    }
+                }
+            }
+            if next > tip {
+                return self.now - began;
+            }
+            self.pool.requests(self.now).into_iter().for_each(|request| self.send(request));
+            self.wait();
+        }
+    }
+
+    fn send(&mut self, request: Request) {
+        assert!(request.heights.end <= self.pool.next() + WINDOW);
+        assert!(self.pool.peers[request.peer].has(request.heights.end - 1));
+        let bytes = (request.heights.end - request.heights.start) as usize * self.block_size;
+        let delay = match self.peers[request.peer] {
+            Conduct::Silent => Duration::from_secs(1 << 20),
+            Conduct::Trickling => RATE_GRACE * 2 + Duration::from_secs_f64(bytes as f64 / MIN_RATE),
+            _ => LATENCY + Duration::from_millis(self.rng.u64(..20)),
+        };
+        self.flying.insert((self.now + delay, request.id), request.clone());
+        self.asked.push(request);
+    }
+
+    fn wait(&mut self) {
+        let reply = self.flying.keys().next().map(|(at, _)| *at);
+        self.now = reply.into_iter().chain(self.pool.next_wake(self.now)).min().expect("stuck");
+        assert!(self.now - self.started < Duration::from_secs(3600), "no progress");
+        while let Some(due) = self.flying.first_entry().filter(|due| due.key().0 <= self.now) {
+            let Request { id, peer, heights } = due.remove();
+            let conduct = self.peers[peer];
+            let had = heights.filter(|_| match conduct {
+                Conduct::Stripping => false,
+                Conduct::Patchy => self.rng.bool(),
+                _ => true,
+            });
+            let blocks = had
+                .map(|height| block(u8::from(conduct == Conduct::Forked), height, self.block_size));
+            self.pool.reply(id, blocks.collect(), conduct == Conduct::Stripping, self.now);
+            self.most_bytes = self.most_bytes.max(self.pool.held_bytes);
+        }
+    }
+
+    fn blocks_asked_of(&self, peer: usize) -> u64 {
+        let own = self.asked.iter().filter(|request| request.peer == peer);
+        own.map(|request| request.heights.end - request.heights.start).sum()
+    }
+
+    fn offences(&mut self) -> BTreeSet<String> {
+        self.pool
+            .take_offences()
+            .iter()
+            .map(|(peer, offence)| format!("{peer} {offence:?}"))
+            .collect()
+    }
+}
+
+#[test]
+fn good_peers_share_the_work_and_each_block_is_fetched_once() {
+    let mut simulation =
+        Simulation::new(&[Conduct::Good, Conduct::Good, Conduct::Lagging(700)], 1500, 10_000, 1);
+    assert!(simulation.run_to(1500) < LATENCY * 1500 / 100);
+    let shares = [0, 1, 2].map(|peer| simulation.blocks_asked_of(peer));
+    assert!(
+        shares.iter().sum::<u64>() == 1499 && shares.iter().all(|share| *share > 150),
+        "{shares:?}"
+    );
+    assert_eq!(simulation.offences(), [].into());
+}
+
+#[test]
+fn a_second_peer_is_asked_for_what_holds_everything_up() {
+    let mut simulation = Simulation::new(&[Conduct::Silent, Conduct::Good], 1500, 10_000, 1);
+    assert!(simulation.run_to(1500) < TIMEOUT / 6);
+    assert_eq!(simulation.offences(), ["0 Slow".into()].into());
+}
+
+#[test]
+fn a_peer_with_wrong_blocks_rests_and_they_are_fetched_again() {
+    for (conduct, offence) in [(Conduct::Stripping, "0 Invalid"), (Conduct::Forked, "0 Unlinked")] {
+        let mut simulation = Simulation::new(&[conduct, Conduct::Good], 1500, 10_000, 1);
+        assert!(simulation.run_to(1500) < LATENCY * 1500 / 20, "{conduct:?}");
+        assert!(simulation.offences().contains(offence));
+    }
+}
+
+#[test]
+fn a_slow_peer_is_blamed_and_yet_used_if_there_is_no_other() {
+    let mut simulation = Simulation::new(&[Conduct::Trickling], 60, 1000, 1);
+    simulation.run_to(60);
+    assert_eq!(simulation.offences(), ["0 Slow".into()].into());
+}
+
+#[test]
+fn a_lone_silent_peer_times_out_and_is_asked_again() {
+    let mut simulation = Simulation::new(&[Conduct::Silent], 20, 1000, 1);
+    simulation
+        .pool
+        .requests(simulation.now)
+        .into_iter()
+        .for_each(|request| simulation.send(request));
+    simulation.peers[0] = Conduct::Good;
+    assert!((TIMEOUT..TIMEOUT + 2 * LAST_RESORT).contains(&simulation.run_to(20)));
+}
+
+#[test]
+fn the_window_is_bounded_in_heights_and_in_bytes() {
+    Simulation::new(&[Conduct::Good; 2], 2 * WINDOW, 1000, 1).run_to(2 * WINDOW);
+
+    let mut large =
+        Simulation::new(&[Conduct::Good, Conduct::Good, Conduct::Patchy], 3000, 1 << 20, 1);
+    large.pool.block_size = 1 << 20;
+    large.run_to(3000);
+    assert!(large.most_bytes <= WINDOW_BYTES + 2 * REQUEST_BYTES);
+}
+
+#[test]
+fn once_level_a_new_tip_needs_no_request_and_a_stall_is_caught_up_again() {
+    let mut simulation = Simulation::new(&[Conduct::Good], 100, 1000, 1);
+    simulation.run_to(100);
+    simulation.asked.clear();
+    simulation.pool.set_tip(0, Some(block(0, 101, 1000)));
+    assert_eq!((simulation.run_to(101), simulation.asked.len()), (Duration::ZERO, 0));
+
+    simulation.pool.set_tip(0, Some(block(0, 400, 1000)));
+    simulation.run_to(400);
+    simulation.pool.set_tip(0, Some(block(1, 401, 1000)));
+    assert!(matches!(simulation.pool.take(simulation.now), Ready::Fork { peer: 0 }));
+}
+
+#[test]
+fn one_good_peer_among_any_others_brings_every_block_in_order() {
+    use Conduct::*;
+    for seed in 0..150 {
+        let mut rng = Rng::with_seed(seed);
+        let tip = rng.u64(2..400);
+        let kinds = [Good, Lagging(rng.u64(1..tip)), Stripping, Silent, Trickling, Forked, Patchy];
+        let mut peers: Vec<_> = (0..rng.u8(..4)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
+        peers.insert(rng.usize(..=peers.len()), Good);
+        let took = Simulation::new(&peers, tip, 1 << rng.u8(10..20), seed).run_to(tip);
+        assert!(took < TIMEOUT, "seed {seed}: {peers:?} took {took:?}");
+    }
+}
+
+#[test]
+fn the_rate_is_told_once_a_period_as_a_moving_mean() {
+    let start = Instant::now();
+    let mut rate = Rate::new(0, start);
+    let told = [(1, 50), (2, 200), (4, 200)]
+        .map(|(second, height)| rate.advance(height, start + Duration::from_secs(second)));
+    assert_eq!(told, [None, Some(100.0), Some(70.0)]);
+}
