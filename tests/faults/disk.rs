@@ -46,10 +46,21 @@ impl Setup {
         switch.write_all_at(&[condition as u8], 0).unwrap();
     }
 
+    /// After a kill that spared the machine, what no sync has covered is still at stake in the next run.
+    pub(crate) fn keep_power(&self) {
+        let (_, whole_records) = unsynced(&fs::read(self.path("undo")).unwrap());
+        File::options()
+            .write(true)
+            .open(self.path("undo"))
+            .unwrap()
+            .set_len(whole_records)
+            .unwrap();
+    }
+
     /// Takes back what no sync has covered: all of it, or of each sector some of the last writes.
     pub(crate) fn cut_power(&self, rng: &mut Rng) {
         let log = fs::read(self.path("undo")).unwrap();
-        let (mut unsynced, is_torn) = (unsynced(&log), rng.bool());
+        let (mut unsynced, is_torn) = (unsynced(&log).0, rng.bool());
         for path in files_in(&self.datadir()) {
             let file = File::options().write(true).open(path).unwrap();
             let Some(writes) = unsynced.remove(&file.metadata().unwrap().ino()) else { continue };
@@ -75,12 +86,12 @@ impl Setup {
     }
 }
 
-/// By inode, oldest first.
-fn unsynced(log: &[u8]) -> HashMap<u64, Vec<Overwrite<'_>>> {
+/// By inode, oldest first; and the length of the log's whole records.
+fn unsynced(log: &[u8]) -> (HashMap<u64, Vec<Overwrite<'_>>>, u64) {
+    let mut position = 0;
     let (mut writes, mut rest) = (HashMap::<_, Vec<Overwrite>>::new(), log);
     // A kill may have cut the last record short, and then its write never began.
     while let Some(header) = rest.split_off(..40) {
-        let position = (log.len() - rest.len() - header.len()) as u64;
         let word = |index: usize| u64::from_ne_bytes(header.as_chunks().0[index]);
         let [kind, inode, offset, length, file_size] = std::array::from_fn(word);
         let Some(bytes) = rest.split_off(..length as usize) else { break };
@@ -89,8 +100,9 @@ fn unsynced(log: &[u8]) -> HashMap<u64, Vec<Overwrite<'_>>> {
             0 => own.push(Overwrite { position, offset, bytes, file_size }),
             _ => own.retain(|write| write.position >= offset),
         }
+        position = (log.len() - rest.len()) as u64;
     }
-    writes
+    (writes, position)
 }
 
 pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {

@@ -21,10 +21,6 @@ use crate::wallets::{Answer, Record, WALLETS, keep_sending};
 /// Blocks deeper than this are final.
 const REORG_DEPTH: usize = 3;
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-
 /// A node that mines some version of what it has been offered.
 struct Network {
     chain: MockChain,
@@ -124,7 +120,9 @@ async fn storm(setup: Setup, mut network: Option<Network>) {
         record.get_mut().check_announcements();
         setup.set_disk(Condition::Sound);
         if rng.u8(..3) > 0 {
-            setup.cut_power(&mut rng);
+            setup.cut_power(&mut rng)
+        } else {
+            setup.keep_power()
         }
         if let Some(network) = &mut network {
             network.act(record.get_mut(), &mut rng);

@@ -4,6 +4,7 @@ mod commands;
 mod durability;
 mod fates;
 mod following;
+mod fuzz;
 mod harness;
 mod limits;
 mod protocol;

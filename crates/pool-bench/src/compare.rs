@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
+use state_adapter::upstream::mock::MockNode;
 
 use crate::error::{Error, Result, cannot, check};
 use crate::report::{Figure, Report};
@@ -18,8 +19,8 @@ const STALLED: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Contest {
-    /// A server to start, without a shell. {port}, {datadir} and {genesis} are filled in. Repeat
-    /// it for each; ratios are those of the first to the others
+    /// A server to start, without a shell. {port}, {datadir} and {genesis} are filled in, and
+    /// {upstreams} with a mock node. Repeat it for each; ratios are those of the first to the others
     #[arg(long = "server", value_name = "NAME=COMMAND", required = true)]
     servers: Vec<Template>,
     /// How often each server is measured
@@ -73,7 +74,12 @@ impl Contest {
         report: &mut Report,
     ) -> Result<()> {
         let cores = self.server_cores.as_deref();
-        let mut server = Server::start(template, cores, genesis, &plan.load.scratch).await?;
+        let (mut template, mut node) = (template.clone(), None);
+        if template.wants_upstreams() {
+            let chain = plan.load.corpus.mock_chain();
+            template = template.behind([node.insert(MockNode::start(&chain).await).ws_url()]);
+        }
+        let mut server = Server::start(&template, cores, genesis, &plan.load.scratch).await?;
         let name = &template.name;
         let trial = Trial { plan, name, endpoint: &server.endpoint, process: server.process() };
         trial.run(stage, report).await?;
@@ -87,7 +93,8 @@ impl Contest {
 /// Times the first answer, and the first that counts the whole pool: a server may load it later.
 async fn restart(server: &mut Server, mut record: impl FnMut(Figure)) -> Result<()> {
     let Some(before) = pool_status(&server.endpoint).await? else { return Ok(()) };
-    let started = server.restart().await?;
+    server.stop().await?;
+    let started = server.resume().await?;
     record(Figure::time("Restart: first answer", started.elapsed()));
     let (mut most, mut grew) = (0, Instant::now());
     loop {

@@ -10,10 +10,11 @@ use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::{Address, B256, TxHash, U256, keccak256};
 use fastrand::Rng;
 use itertools::Itertools;
-use pool_core::Signed;
 use pool_core::testing::{CHAIN_ID, ETHER, GWEI, Wallet};
+use pool_core::{Account, Signed};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
+use state_adapter::upstream::mock::MockChain;
 use strum::IntoEnumIterator;
 
 /// Quantiles of a transaction's size in bytes. The median, 90th and 99th are mainnet's; the
@@ -27,6 +28,8 @@ const SIZE_QUANTILES: [(f64, f64); 7] = [
     (0.99, 8_856.0),
     (1.0, 48_000.0),
 ];
+
+const FUNDS: u128 = 1_000_000 * ETHER;
 
 /// About the size of a signed transaction with no data.
 const ENVELOPE_SIZE: usize = 116;
@@ -103,6 +106,22 @@ pub(crate) struct Entry {
     pub(crate) input_len: usize,
 }
 
+impl Entry {
+    pub(crate) fn new(wallet: &Wallet, signed: &Signed) -> Self {
+        Self {
+            raw: signed.encoded_2718(),
+            hash: *signed.tx_hash(),
+            sender: wallet.address(),
+            nonce: signed.nonce(),
+            input_len: signed.input().len(),
+        }
+    }
+
+    pub(crate) fn signed(&self) -> Signed {
+        pool_core::decode(&self.raw).expect("our own encoding").0
+    }
+}
+
 struct Layout {
     shape: Shape,
     transactions: usize,
@@ -122,20 +141,14 @@ impl Corpus {
             let rank = position + if lane == Lane::Singles { transactions } else { 0 };
             let tx = draft(shape, position / senders, rank, &mut rng);
             let signed = sign_as_any_type(wallet, tx, &mut rng);
-            Entry {
-                raw: signed.encoded_2718(),
-                hash: *signed.tx_hash(),
-                sender: wallet.address(),
-                nonce: signed.nonce(),
-                input_len: signed.input().len(),
-            }
+            Entry::new(wallet, &signed)
         };
         (0..transactions).into_par_iter().map(entry).collect()
     }
 
     /// A genesis in geth's format, with every fork through Osaka, that funds all lanes.
     pub(crate) fn genesis(&self) -> Value {
-        let funds = json!({ "balance": U256::from(1_000_000 * ETHER) });
+        let funds = json!({ "balance": U256::from(FUNDS) });
         let alloc: Map<_, _> = Lane::iter()
             .flat_map(|lane| self.wallets(lane))
             .map(|wallet| (wallet.address().to_string(), funds.clone()))
@@ -158,6 +171,15 @@ impl Corpus {
             "baseFeePerGas": U256::from(GWEI),
             "alloc": alloc,
         })
+    }
+
+    /// A chain that funds all lanes.
+    pub(crate) fn mock_chain(&self) -> MockChain {
+        let chain = MockChain::new(CHAIN_ID);
+        let funded = Account { balance: U256::from(FUNDS), ..Account::default() };
+        let wallets = Lane::iter().flat_map(|lane| self.wallets(lane));
+        wallets.for_each(|wallet| chain.set_account(wallet.address(), funded));
+        chain
     }
 
     fn layout(&self, lane: Lane) -> Layout {
@@ -187,7 +209,7 @@ impl Corpus {
         Layout { shape: self.shape, transactions, senders }
     }
 
-    fn wallets(&self, lane: Lane) -> Vec<Wallet> {
+    pub(crate) fn wallets(&self, lane: Lane) -> Vec<Wallet> {
         let wallet = |index| Wallet::from_key(self.derive(b"key", lane, index));
         (0..self.layout(lane).senders).into_par_iter().map(wallet).collect()
     }

@@ -9,6 +9,7 @@ mod process;
 mod recovery;
 mod report;
 mod rows;
+mod scenarios;
 mod server;
 mod verify;
 
@@ -28,6 +29,7 @@ use crate::error::{Error, Result, cannot};
 use crate::process::Process;
 use crate::report::Report;
 use crate::rows::{Load, Plan, Trial};
+use crate::scenarios::Scenario;
 
 /// A load generator for any Ethereum transaction pool endpoint. Measuring needs Linux.
 #[derive(Parser)]
@@ -52,6 +54,8 @@ enum Command {
         #[command(flatten)]
         job: Job,
     },
+    /// Start txpoold behind mock nodes, and put it through one situation
+    Scenario(Scenario),
     /// Write a genesis, in geth's format, that funds the corpus
     Genesis {
         /// Where to [default: standard output]
@@ -87,6 +91,9 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run { url, pid, job } => job.run(async |plan| run(plan, &url, pid).await),
         Command::Compare { contest, job } => job.run(async |plan| contest.run(plan).await),
+        Command::Scenario(scenario) => {
+            block_on(Builder::new_current_thread(), scenario.run()).map(|report| print!("{report}"))
+        }
         Command::Genesis { out: Some(path), corpus } => write_json(&path, &corpus.genesis()),
         Command::Genesis { out: None, corpus } => {
             println!("{:#}", corpus.genesis());

@@ -26,6 +26,9 @@ pub(crate) enum Unit {
     #[serde(rename = "bytes")]
     #[strum(to_string = "bytes")]
     Bytes,
+    #[serde(rename = "times")]
+    #[strum(to_string = "times")]
+    Times,
 }
 
 /// One number from one round.

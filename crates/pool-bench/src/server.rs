@@ -1,5 +1,6 @@
 //! A server that the benchmark starts itself, from a command template, in a folder of its own.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ use crate::process::Process;
 
 /// How often a starting server is asked; the resolution of a restart's time.
 pub(crate) const POLL: Duration = Duration::from_millis(5);
+
+const UPSTREAMS: &str = "{upstreams}";
 
 /// `NAME=COMMAND`, where the command has placeholders.
 #[derive(Clone, Debug)]
@@ -42,13 +45,25 @@ impl FromStr for Template {
     }
 }
 
+impl Template {
+    pub(crate) fn wants_upstreams(&self) -> bool {
+        self.words.iter().any(|word| word.contains(UPSTREAMS))
+    }
+
+    pub(crate) fn behind(&self, urls: impl IntoIterator<Item = impl Display>) -> Self {
+        let urls = urls.into_iter().join(",");
+        let words = self.words.iter().map(|word| word.replace(UPSTREAMS, &urls)).collect();
+        Self { name: self.name.clone(), words }
+    }
+}
+
 /// Killed, and its folder removed, when dropped.
 pub(crate) struct Server {
     child: Child,
     command: Command,
     log: PathBuf,
     pub(crate) endpoint: Endpoint,
-    _folder: TempDir,
+    pub(crate) folder: TempDir,
 }
 
 impl Server {
@@ -82,7 +97,7 @@ impl Server {
         let child = command.kill_on_drop(true).spawn();
         let child = child.map_err(cannot(format!("start {}", words[0])))?;
         let endpoint = format!("http://127.0.0.1:{port}").parse()?;
-        let mut server = Self { child, command, log, endpoint, _folder: folder };
+        let mut server = Self { child, command, log, endpoint, folder };
         server.first_answer().await?;
         Ok(server)
     }
@@ -91,9 +106,8 @@ impl Server {
         self.child.id().map(Process)
     }
 
-    /// Stops it with SIGTERM, starts it on the same folder, and waits for its first answer.
-    /// Returns when it was started.
-    pub(crate) async fn restart(&mut self) -> Result<Instant> {
+    /// Stops it with SIGTERM.
+    pub(crate) async fn stop(&mut self) -> Result<()> {
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, Signal::TERM)
                 .map_err(|errno| cannot("stop the server")(errno.into()))?;
@@ -102,6 +116,11 @@ impl Server {
         ended
             .map_err(|_| Error::Timeout("the server to stop"))?
             .map_err(cannot("stop the server"))?;
+        Ok(())
+    }
+
+    /// Starts it again on the same folder, and waits for its first answer. Returns when it was started.
+    pub(crate) async fn resume(&mut self) -> Result<Instant> {
         let started = Instant::now();
         self.child = self.command.spawn().map_err(cannot("start the server again"))?;
         self.first_answer().await?;

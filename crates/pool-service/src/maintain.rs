@@ -16,6 +16,12 @@ const STATUS_PERIOD: Duration = Duration::from_secs(8);
 const COMMIT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(service: &Arc<Service>) {
+    // From zero, or a rate would miss their first rise.
+    for rare in
+        ["txpool_journal_failures_total", "txpool_reorgs_total", "txpool_subscribers_closed_total"]
+    {
+        counter!(rare).increment(0);
+    }
     let expire = every(EXPIRY_PERIOD, || {
         let now = service.now();
         service.write(|state| {

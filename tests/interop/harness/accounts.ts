@@ -1,7 +1,7 @@
 // The ten well-known development accounts, which both the embedded chain and anvil fund.
 
-import { type Hex, toHex } from "viem";
-import { mnemonicToAccount } from "viem/accounts";
+import { type Hex, parseGwei, toHex } from "viem";
+import { mnemonicToAccount, privateKeyToAccount } from "viem/accounts";
 
 export const CHAIN_ID = 1337;
 
@@ -17,4 +17,13 @@ export function unusedKey(): Hex {
   const key = root.deriveChild(taken).privateKey;
   if (key === null || ++taken > 10) throw new Error("all ten funded accounts are taken");
   return toHex(key);
+}
+
+/** An account that signs transfers without asking any server. By default it is a funded one. */
+export function signer(key = unusedKey()) {
+  const account = privateKeyToAccount(key);
+  const usual = { maxFeePerGas: parseGwei("10"), maxPriorityFeePerGas: parseGwei("1") };
+  const transfer = (nonce: number, fees = usual) =>
+    account.signTransaction({ chainId: CHAIN_ID, to: RECIPIENT, gas: 21_000n, nonce, ...fees });
+  return { address: account.address, transfer };
 }

@@ -67,15 +67,19 @@ export function tempFolder(): string {
   return folder;
 }
 
-/** Starts the binary that `TXPOOLD` names. For a restart, give the same `datadir` and `port`. */
+export function binary(): string {
+  const path = process.env["TXPOOLD"];
+  if (!path) throw new Error("set TXPOOLD to the path of the txpoold binary");
+  return path;
+}
+
+/** Starts txpoold. For a restart, give the same `datadir` and `port`. */
 export function startTxpoold(
   flags: string[] = [],
   { datadir = tempFolder(), port = 0 } = {},
 ): Promise<Server> {
-  const binary = process.env["TXPOOLD"];
-  if (!binary) throw new Error("set TXPOOLD to the path of the txpoold binary");
   const args = ["--datadir", datadir, "--http.port", String(port), ...flags];
-  return start(binary, args, /http:\/\/127\.0\.0\.1:(\d+)\D/);
+  return start(binary(), args, /http:\/\/127\.0\.0\.1:(\d+)\D/);
 }
 
 /** Starts anvil with the chain id and the accounts of txpoold's embedded chain. */

@@ -44,6 +44,11 @@ pub(crate) async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) 
     .await;
 }
 
+/// A number from the environment, for a longer or another run.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 /// A transaction as it is sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Raw {

@@ -1,7 +1,7 @@
 //! The workloads, and the order in which they meet a server.
 
 mod reads;
-mod sends;
+pub(crate) mod sends;
 mod streams;
 
 use std::collections::HashMap;

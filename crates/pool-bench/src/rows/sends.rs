@@ -19,21 +19,21 @@ use crate::process::{Process, Usage};
 use crate::report::{Figure, Unit, percentile};
 use crate::verify;
 
-pub(super) const BATCH: usize = 100;
+pub(crate) const BATCH: usize = 100;
 
 /// A batch of large transactions is cut to this many bytes of them, which as hex stay under the
 /// usual limit on a body of 5 MiB.
 const BATCH_BYTES: usize = 2 * 1024 * 1024;
 
 /// A request that sends one transaction or a batch.
-pub(super) struct Parcel {
+pub(crate) struct Parcel {
     body: Bytes,
     calls: Vec<(usize, TxHash)>,
 }
 
 impl Parcel {
     /// Packs `entries` in order, up to `batch` in each; 1 means bare calls.
-    pub(super) fn pack<'a>(
+    pub(crate) fn pack<'a>(
         entries: impl IntoIterator<Item = &'a Entry>,
         batch: usize,
     ) -> Vec<Self> {
@@ -57,7 +57,7 @@ impl Parcel {
         parcels
     }
 
-    pub(super) async fn send(&self, connection: &mut Connection) -> Result<Answer<'_>> {
+    pub(crate) async fn send(&self, connection: &mut Connection) -> Result<Answer<'_>> {
         let time = connection.post(&self.body).await?;
         Ok(Answer { parcel: self, reply: connection.reply().to_vec(), time })
     }
@@ -65,7 +65,7 @@ impl Parcel {
 
 /// A reply that has yet to be checked.
 #[must_use]
-pub(super) struct Answer<'a> {
+pub(crate) struct Answer<'a> {
     parcel: &'a Parcel,
     reply: Vec<u8>,
     time: Duration,
@@ -73,18 +73,18 @@ pub(super) struct Answer<'a> {
 
 impl Answer<'_> {
     /// How long the reply took, provided that it is right.
-    pub(super) fn checked(&self) -> Result<Duration> {
+    pub(crate) fn checked(&self) -> Result<Duration> {
         verify::acknowledged(&self.reply, &self.parcel.calls).map(|()| self.time)
     }
 }
 
-pub(super) fn checked_times(answers: &[Answer<'_>]) -> Result<Vec<Duration>> {
+pub(crate) fn checked_times(answers: &[Answer<'_>]) -> Result<Vec<Duration>> {
     answers.iter().map(Answer::checked).collect()
 }
 
 /// Sends all parcels. The connections are dealt to the queues, and each takes its queue's next
 /// parcel as soon as it has a reply.
-pub(super) async fn drain<'a>(
+pub(crate) async fn drain<'a>(
     queues: &'a [Vec<Parcel>],
     connections: &mut [Connection],
 ) -> Result<Vec<Answer<'a>>> {

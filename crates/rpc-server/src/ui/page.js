@@ -79,7 +79,10 @@ function link(target, text = `${target.slice(0, 8)}…${target.slice(-4)}`) {
 /** @type {(title: string, facts: [string, Part][]) => Part[]} */
 function sheet(title, facts) {
   const known = facts.filter(([, value]) => value !== undefined);
-  const rows = known.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
+  const rows = known.flatMap(([name, value]) => [
+    element("dt", "", name),
+    element("dd", "", value),
+  ]);
   return [element("h2", "", title), element("dl", "", ...rows)];
 }
 
@@ -183,11 +186,12 @@ function showHealth({ cause, catchingUp, ...health }) {
   }
 }
 
+/** @param {string} svg */
+const parse = (svg) => new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+
 /** @param {Data} data */
 function showData({ health, historyChart, feeChart, stuckCount, stuck, events }) {
   showHealth(health);
-  /** @param {string} svg */
-  const parse = (svg) => new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
   show("history", [parse(historyChart)]);
   show("fees", [parse(feeChart)]);
   const more = stuckCount > stuck.length ? `${stuck.length} of ` : "";

@@ -327,7 +327,6 @@ impl Follower {
     }
 
     fn rewind(&mut self, height: u64) {
-        metrics::counter!("txpool_upstream_reorgs_total").increment(1);
         if height < self.finalized {
             tracing::warn!(height, finalized = self.finalized, "final blocks were reverted");
             self.finalized = height;

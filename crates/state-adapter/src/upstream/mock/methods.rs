@@ -102,7 +102,7 @@ impl Shown<'_> {
             }
             "eth_sendRawTransaction" => {
                 let raw: Bytes = param(params, 0)?;
-                let is_known = log.received.contains(&raw);
+                let is_known = !log.known.insert(keccak256(&raw));
                 log.received.push(raw.clone());
                 match &self.faults.refusal {
                     Some(refusal) => return Err(error(-32000, refusal)),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_primitives::Bytes;
+use alloy_primitives::map::B256Set;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -63,6 +64,8 @@ pub struct Recorded {
 struct Log {
     calls: Vec<Recorded>,
     received: Vec<Bytes>,
+    /// The digests of `received`.
+    known: B256Set,
     /// For each pending filter, how much of the chain's pending list it has reported.
     filters: Vec<(usize, bool)>,
     stalled_until: Option<Instant>,
@@ -137,6 +140,7 @@ impl MockNode {
     pub fn take_received(&self) -> Vec<Bytes> {
         let mut log = self.shared.log.lock();
         log.calls.clear();
+        log.known.clear();
         std::mem::take(&mut log.received)
     }
 }
