@@ -4,6 +4,7 @@ mod commands;
 mod durability;
 mod fates;
 mod following;
+mod formats;
 mod fuzz;
 mod harness;
 mod limits;

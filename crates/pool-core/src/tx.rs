@@ -1,5 +1,7 @@
 //! From bytes to a transaction with a known sender. Nothing here needs the pool or its lock.
 
+use std::sync::OnceLock;
+
 use alloy_consensus::crypto::SECP256K1N_HALF;
 use alloy_consensus::transaction::RlpEcdsaDecodableTx;
 use alloy_consensus::{EthereumTxEnvelope, Transaction, TxEip4844, TxEip4844Variant, TxLegacy};
@@ -7,9 +9,9 @@ use alloy_eips::eip2718::{Decodable2718, Eip2718Error, Encodable2718};
 use alloy_eips::eip4844::BYTES_PER_BLOB;
 use alloy_eips::eip7594::BlobTransactionSidecarVariant;
 use alloy_primitives::ruint::Uint;
-use alloy_primitives::{Address, B256, Signature, TxHash, U160};
+use alloy_primitives::{Address, AddressChecksumBuffer, B256, Signature, TxHash, U160};
+use secp256k1::Message;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
-use secp256k1::{Message, SECP256K1};
 
 use crate::Refusal;
 
@@ -73,7 +75,7 @@ pub fn recover_signer(signature: &Signature, digest: B256) -> Option<Address> {
     }
     let parity = if signature.v() { RecoveryId::One } else { RecoveryId::Zero };
     let compact = RecoverableSignature::from_compact(&signature.as_bytes()[..64], parity).ok()?;
-    let key = SECP256K1.recover_ecdsa(Message::from_digest(digest.0), &compact).ok()?;
+    let key = compact.recover_ecdsa(Message::from_digest(digest.0)).ok()?;
     Some(Address::from_raw_public_key(&key.serialize_uncompressed()[1..]))
 }
 
@@ -90,13 +92,23 @@ pub fn recover_authorities(signed: &Signed) -> Box<[Address]> {
 }
 
 /// A transaction whose sender is known. Immutable, and shared behind an `Arc`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Tx {
     signed: Signed,
     sender: Address,
     size: u32,
     authorities: Box<[Address]>,
+    checksummed_recipient: OnceLock<AddressChecksumBuffer>,
 }
+
+impl PartialEq for Tx {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.signed, self.sender, &self.authorities)
+            == (&other.signed, other.sender, &other.authorities)
+    }
+}
+
+impl Eq for Tx {}
 
 impl Tx {
     /// Recovers the sender and any authorities: the one costly step of a send.
@@ -116,7 +128,7 @@ impl Tx {
         // Computed now so that it is never computed under a lock.
         signed.tx_hash();
         let size = u32::try_from(signed.encode_2718_len()).unwrap_or(u32::MAX);
-        Self { signed, sender, size, authorities }
+        Self { signed, sender, size, authorities, checksummed_recipient: OnceLock::new() }
     }
 
     /// The transaction's fields and signature.
@@ -132,6 +144,12 @@ impl Tx {
     /// Who signed it.
     pub const fn sender(&self) -> Address {
         self.sender
+    }
+
+    /// Its recipient in EIP-55's mixed case. That costs a hash, which is kept for the next listing.
+    pub fn checksummed_recipient(&self) -> Option<&str> {
+        let to = self.signed.to()?;
+        Some(self.checksummed_recipient.get_or_init(|| to.to_checksum_buffer(None)).as_str())
     }
 
     /// Its place among the sender's transactions.

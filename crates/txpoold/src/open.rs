@@ -36,7 +36,7 @@ fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
     let store = Store::open(&folder)?;
     store.claim(id)?;
     let chain =
-        EmbeddedChain::open_with(&folder.join("chain"), genesis, settings.embedded_limits())?;
+        EmbeddedChain::open_with(&folder.join("chain"), genesis, settings.limits.embedded())?;
     Ok(Opened { chain: Chain::Embedded(chain), store, folder })
 }
 

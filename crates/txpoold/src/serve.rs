@@ -64,7 +64,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
         });
     }
     let scraped = metrics.clone();
-    let api = Api::new(service.clone(), miner, settings.rpc_limits(), move || scraped.render());
+    let api = Api::new(service.clone(), miner, settings.limits.rpc(), move || scraped.render());
     let ticked = api.clone();
     running.spawn(async move |_| {
         loop {

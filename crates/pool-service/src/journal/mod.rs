@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use pool_core::Saved;
 use state_adapter::disk::DiskError;
@@ -24,6 +25,8 @@ pub(crate) use self::store::{Contents, Write};
 use crate::{Event, Service};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// For how many turns of the runtime a commit waits while each brings more work.
+const GATHERING_TURNS: usize = 3;
 
 /// What operations have left for the next commit. It lives under the pool's mutex, so its order is
 /// theirs.
@@ -112,7 +115,12 @@ impl Journal {
     pub(crate) async fn relay_nudges(&self) {
         loop {
             self.nudged.notified().await;
-            tokio::task::yield_now().await;
+            for _ in 0..GATHERING_TURNS {
+                tokio::task::yield_now().await;
+                if self.nudged.notified().now_or_never().is_none() {
+                    break;
+                }
+            }
             self.ring(|bell| bell.rung = true);
         }
     }

@@ -40,7 +40,12 @@ impl TryFrom<Text<'_>> for Raw {
 }
 
 pub(crate) fn raw_transaction(params: Params) -> Result<Vec<u8>, RpcError> {
-    params::parse(params).map(|(Raw(raw),)| raw)
+    // As every client writes it. What decodes as hex holds no quote or escape, so it needs no scan.
+    let text = params.and_then(|params| params.get().strip_prefix("[\"")?.strip_suffix("\"]"));
+    match text.filter(|text| text.starts_with("0x")).map(hex::decode) {
+        Some(Ok(raw)) => Ok(raw),
+        _ => params::parse(params).map(|(Raw(raw),)| raw),
+    }
 }
 
 pub(crate) fn send_result(outcome: Result<TxHash, Rejected>) -> Result<Json, RpcError> {

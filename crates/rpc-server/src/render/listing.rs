@@ -1,18 +1,20 @@
 //! `txpool_content` and its kin, written from a snapshot a chunk at a time, so that a reply of any size
 //! takes little memory and holds up no writer.
 
+use std::hint::black_box;
 use std::io::Write;
 use std::ops::RangeInclusive;
 
-use alloy_consensus::Transaction;
+use alloy_consensus::{Transaction, Typed2718};
 use alloy_primitives::Address;
-use pool_core::{Key, Snapshot, Tx};
+use pool_core::{Key, Listed, Snapshot, Tx};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Json;
 
 /// Small enough to stay in the cache between being written and being sent.
 const CHUNK_SIZE: usize = 128 << 10;
+const READ_AHEAD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -70,7 +72,7 @@ impl Listing {
     fn write_section(&mut self, out: &mut Json, pending: bool, start: Key) -> Option<Key> {
         let by_sender = !matches!(self.style, Style::ContentFrom(_));
         let entries = self.snapshot.range(start..=*self.style.keys().end());
-        for listed in entries.filter(|listed| listed.pending == pending) {
+        for listed in read_ahead(entries.filter(|listed| listed.pending == pending)) {
             if out.len() >= CHUNK_SIZE {
                 return Some(listed.key);
             }
@@ -118,6 +120,24 @@ impl Iterator for Listing {
     }
 }
 
+/// Transactions lie all over the heap, and a writer would wait for each in turn. Touching several in
+/// a tight loop first makes those waits overlap.
+fn read_ahead<'a>(
+    mut entries: impl Iterator<Item = Listed<'a>>,
+) -> impl Iterator<Item = Listed<'a>> {
+    let next_window = move || {
+        let window: Vec<_> = entries.by_ref().take(READ_AHEAD).collect();
+        for Listed { tx, .. } in &window {
+            black_box((tx.signed().ty(), tx.size()));
+        }
+        for Listed { tx, .. } in &window {
+            black_box((tx.nonce(), tx.signed().value(), tx.signed().to()));
+        }
+        (!window.is_empty()).then_some(window)
+    };
+    std::iter::from_fn(next_window).flatten()
+}
+
 impl Style {
     const fn keys(self) -> RangeInclusive<Key> {
         match self {
@@ -136,8 +156,8 @@ impl Json {
 
     fn summary(&mut self, tx: &Tx) -> &mut Self {
         let signed = tx.signed();
-        match signed.to() {
-            Some(to) => self.raw("\"").raw(to.to_checksum_buffer(None).as_str()).raw(": "),
+        match tx.checksummed_recipient() {
+            Some(to) => self.raw("\"").raw(to).raw(": "),
             None => self.raw("\"contract creation: "),
         };
         match u128::try_from(signed.value()) {

@@ -91,7 +91,8 @@ async fn serve_connection(port: Arc<Port>, socket: TcpStream, peer: IpAddr) {
     let routed = port.clone();
     let service = ServiceBuilder::new()
         .option_layer(cors(&port.config))
-        .service_fn(move |request| routes::route(routed.clone(), peer, request));
+        // Boxed, since each layer would otherwise copy the large future.
+        .service_fn(move |request| Box::pin(routes::route(routed.clone(), peer, request)));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(idle)

@@ -20,8 +20,9 @@ use parking_lot::Mutex;
 use self::recover::{COMMIT_KEY, Database, Witness};
 use crate::ChainId;
 
-/// Longer values are stored in pieces of this size, under their key and a two-byte index.
-const PIECE_SIZE: usize = 16 << 10;
+/// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
+/// 256 pages in memory however small its cache is, so larger pieces cost memory.
+const PIECE_SIZE: usize = 4 << 10;
 /// After a failure, the store is opened afresh only once this much can be written beside it.
 const PROBE_SIZE: usize = 8 << 20;
 /// Callers' keys begin with neither 0 nor 255.
@@ -59,9 +60,28 @@ impl Batch {
     /// one length.
     pub fn insert(&mut self, key: &[u8], value: &[u8]) {
         let pieces = value.chunks(PIECE_SIZE).chain(value.is_empty().then_some(value));
-        for (index, piece) in (0..=u16::MAX).zip(pieces) {
+        for (index, piece) in (0..=u32::MAX).zip(pieces) {
             self.0.insert([key, &index.to_be_bytes()].concat(), Some(piece.into()));
         }
+    }
+
+    /// Writes it to `db` as the commit numbered `number`.
+    fn apply(self, db: &sled::Db, number: u64) -> sled::Result<()> {
+        // A batch costs sled a second trip to the disk, and one write is atomic without it. sled
+        // recovers a prefix of its log, so the number can only trail.
+        if let (1, Some((key, Some(value)))) = (self.0.len(), self.0.first_key_value()) {
+            db.insert(key, value)?;
+            return db.insert(COMMIT_KEY, &number.to_be_bytes()).map(drop);
+        }
+        let mut writes = sled::Batch::default();
+        writes.insert(COMMIT_KEY, &number.to_be_bytes());
+        for (key, value) in self.0 {
+            match value {
+                Some(value) => writes.insert(key, value),
+                None => writes.remove(key),
+            }
+        }
+        db.apply_batch(writes)
     }
 }
 
@@ -141,15 +161,7 @@ impl Disk {
             database.commits += 1;
             (database.db().clone(), database.log.clone(), database.commits)
         })?;
-        let mut writes = sled::Batch::default();
-        writes.insert(COMMIT_KEY, &number.to_be_bytes());
-        for (key, value) in batch.0 {
-            match value {
-                Some(value) => writes.insert(key, value),
-                None => writes.remove(key),
-            }
-        }
-        let written = db.apply_batch(writes).and_then(|()| db.flush());
+        let written = batch.apply(&db, number).and_then(|()| db.flush());
         let synced = written.map_err(|error| classify(&self.path, error)).and_then(|_| {
             log.sync_data()
                 .and_then(|()| self.witness.tell(number))
@@ -174,7 +186,7 @@ impl Disk {
 
     /// The value of `key`.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
-        let last_piece = [key, &[0xff, 0xff]].concat();
+        let last_piece = [key, &u32::MAX.to_be_bytes()].concat();
         Ok(self.range(key..=&last_piece[..]).next().transpose()?.map(|(_, value)| value))
     }
 
@@ -195,7 +207,7 @@ impl Disk {
             }) {
                 let (piece_key, piece) = piece.map_err(|error| classify(&self.path, error))?;
                 let in_turn = piece_key.split_last_chunk().filter(|(_, index)| {
-                    usize::from(u16::from_be_bytes(**index)) * PIECE_SIZE == value.len()
+                    u32::from_be_bytes(**index) as usize * PIECE_SIZE == value.len()
                 });
                 let (own_key, _) = self.parsed(in_turn.ok_or("a piece of a value is missing"))?;
                 key.get_or_insert_with(|| own_key.into());

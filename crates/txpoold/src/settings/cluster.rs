@@ -1,0 +1,44 @@
+//! The settings of the way to etcd.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use pool_service::ClusterConfig;
+
+use super::urls;
+use crate::error::Error;
+
+#[derive(Args, Debug)]
+pub(super) struct ClusterSettings {
+    /// The members of an etcd cluster through which replicas share their locals; a URL may hold a user and a password
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    cluster: Vec<String>,
+    /// The authority that signed etcd's certificate, in PEM [default: the system's]
+    #[arg(long = "cluster.cacert", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Our certificate for etcd, in PEM
+    #[arg(long = "cluster.cert", value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// Its key, in PEM
+    #[arg(long = "cluster.key", value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+impl ClusterSettings {
+    pub(super) fn config(&self) -> Result<Option<ClusterConfig>, Error> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path)
+                .map_err(|source| Error::Input { name: path.display().to_string(), source })
+        };
+        let identity = match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => Some((read(cert)?, read(key)?)),
+            (None, None) => None,
+            _ => return Err(Error::Conflict("--cluster.cert and --cluster.key go together")),
+        };
+        let authority = self.cacert.as_ref().map(read).transpose()?;
+        let is_secured = authority.is_some() || identity.is_some();
+        let schemes = if is_secured { &["https"][..] } else { &["http", "https"] };
+        let urls = urls("cluster", &self.cluster, schemes)?;
+        Ok((!urls.is_empty()).then_some(ClusterConfig { urls, authority, identity }))
+    }
+}

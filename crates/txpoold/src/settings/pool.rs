@@ -1,0 +1,87 @@
+//! The settings of the pool's rules.
+
+use std::time::Duration;
+
+use alloy_primitives::{Address, U256};
+use clap::Args;
+use pool_core::RpcPolicy;
+
+use crate::values::{duration, ether, item, number, period, size};
+
+#[derive(Args, Debug)]
+pub(super) struct PoolSettings {
+    /// The lowest tip of a remote transaction
+    #[arg(long = "txpool.pricelimit", value_name = "WEI", default_value = "1", value_parser = number::<u128>)]
+    price_limit: u128,
+    /// How much a replacement must raise both fee cap and tip
+    #[arg(long = "txpool.pricebump", value_name = "PERCENT", default_value = "10", value_parser = number::<u64>)]
+    price_bump: u64,
+    /// The pending transactions that a remote sender keeps when the pool is crowded
+    #[arg(long = "txpool.accountslots", value_name = "N", default_value = "16", value_parser = number::<usize>)]
+    account_slots: usize,
+    /// The pending transactions of all remote senders; with --mirror the default is 200000
+    #[arg(long = "txpool.globalslots", value_name = "N", default_value = "5120", default_value_if("mirror", "true", "200000"), value_parser = number::<usize>)]
+    global_slots: usize,
+    /// The queued transactions of one remote sender
+    #[arg(long = "txpool.accountqueue", value_name = "N", default_value = "64", value_parser = number::<usize>)]
+    account_queue: usize,
+    /// The queued transactions of all remote senders
+    #[arg(long = "txpool.globalqueue", value_name = "N", default_value = "1024", value_parser = number::<usize>)]
+    global_queue: usize,
+    /// How long a remote sender's queue may stand still, and a mirrored transaction may stay
+    #[arg(long = "txpool.lifetime", value_name = "DURATION", default_value = "3h", value_parser = duration)]
+    lifetime: Duration,
+    /// How often the journal is compacted, at the least
+    #[arg(long = "txpool.rejournal", value_name = "DURATION", default_value = "1h", value_parser = period)]
+    pub(super) rejournal: Duration,
+    /// Treat senders that come by RPC as remote, for a public endpoint
+    #[arg(long = "txpool.nolocals")]
+    no_locals: bool,
+    /// Senders that are local however they come
+    #[arg(long = "txpool.locals", value_name = "ADDRESS", value_delimiter = ',', value_parser = item::<Address>)]
+    locals: Vec<Address>,
+    /// The bytes of local transactions past which new ones are refused
+    #[arg(long = "txpool.localcap", value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    local_cap: usize,
+    /// How long a local sender's queue may wait behind a nonce gap; 0 for ever
+    #[arg(long = "txpool.locallifetime", value_name = "DURATION", default_value = "0", value_parser = duration)]
+    local_lifetime: Duration,
+    /// How many settled fates to remember: this many of locals, and as many of remotes
+    #[arg(long = "txpool.history", value_name = "N", default_value = "100000", value_parser = number::<usize>)]
+    pub(super) history: usize,
+    /// The bytes of pooled blobs past which new ones are refused
+    #[arg(long = "blobpool.datacap", value_name = "SIZE", default_value = "2560MiB", value_parser = size)]
+    blob_cap: usize,
+    /// The most that gas may cost one transaction; 0 for no cap
+    #[arg(long = "rpc.txfeecap", value_name = "ETHER", default_value = "1", value_parser = ether)]
+    fee_cap: U256,
+    /// Accept transactions without a chain id
+    #[arg(long = "rpc.allow-unprotected-txs")]
+    allow_unprotected: bool,
+}
+
+impl PoolSettings {
+    pub(super) fn config(&self) -> pool_core::Config {
+        pool_core::Config {
+            price_limit: self.price_limit,
+            price_bump: self.price_bump,
+            account_slots: self.account_slots,
+            global_slots: self.global_slots,
+            account_queue: self.account_queue,
+            global_queue: self.global_queue,
+            lifetime: self.lifetime,
+            no_locals: self.no_locals,
+            locals: self.locals.iter().copied().collect(),
+            local_cap: self.local_cap,
+            local_lifetime: Some(self.local_lifetime).filter(|time| !time.is_zero()),
+            blob_cap: self.blob_cap,
+        }
+    }
+
+    pub(super) fn policy(&self) -> RpcPolicy {
+        RpcPolicy {
+            fee_cap: Some(self.fee_cap).filter(|cap| !cap.is_zero()),
+            allow_unprotected: self.allow_unprotected,
+        }
+    }
+}
