@@ -13,7 +13,7 @@ use alloy_primitives::{Address, AddressChecksumBuffer, B256, Signature, TxHash, 
 use secp256k1::Message;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 
-use crate::Refusal;
+use crate::{Fork, Refusal};
 
 /// A signed transaction as blocks hold it: a blob transaction has no sidecar.
 pub type Signed = EthereumTxEnvelope<TxEip4844>;
@@ -99,6 +99,8 @@ pub struct Tx {
     size: u32,
     authorities: Box<[Address]>,
     checksummed_recipient: OnceLock<AddressChecksumBuffer>,
+    /// The fork whose checks of content it has passed. They read all of its data.
+    pub(crate) sound_under: Option<Fork>,
 }
 
 impl PartialEq for Tx {
@@ -128,7 +130,14 @@ impl Tx {
         // Computed now so that it is never computed under a lock.
         signed.tx_hash();
         let size = u32::try_from(signed.encode_2718_len()).unwrap_or(u32::MAX);
-        Self { signed, sender, size, authorities, checksummed_recipient: OnceLock::new() }
+        Self {
+            signed,
+            sender,
+            size,
+            authorities,
+            checksummed_recipient: OnceLock::new(),
+            sound_under: None,
+        }
     }
 
     /// The transaction's fields and signature.

@@ -44,15 +44,16 @@ impl Rules {
     /// Runs every check and recovers the sender. What is cheap to refuse costs no recovery.
     pub fn validate(&self, signed: Signed) -> Result<Tx, Refusal> {
         self.check_form(&signed)?;
-        let tx = Tx::recover(signed)?;
+        let mut tx = Tx::recover(signed)?;
         self.check_content(tx.signed())?;
+        tx.sound_under = Some(self.fork);
         Ok(tx)
     }
 
     /// Runs every check on a transaction that is already recovered.
     pub fn check(&self, tx: &Tx) -> Result<(), Refusal> {
         self.check_form(tx.signed())?;
-        self.check_content(tx.signed())
+        if tx.sound_under == Some(self.fork) { Ok(()) } else { self.check_content(tx.signed()) }
     }
 
     fn check_form(&self, tx: &Signed) -> Result<(), Refusal> {

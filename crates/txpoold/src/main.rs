@@ -1,5 +1,7 @@
 //! txpoold: an Ethereum transaction pool as a JSON-RPC service.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod banner;
 mod client;
 mod config_file;
@@ -48,6 +50,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::return_large_buffers();
     match run() {
         Ok(code) => code,
         // The reader has all that it wants, as with `| head`.

@@ -65,7 +65,8 @@ impl BorshDeserialize for Stored {
         let (hash, sender, authorities, origin, local, raw) = Fields::deserialize_reader(reader)?;
         let unhashed = Signed::decode_2718_exact(&raw).map_err(io::Error::other)?;
         let signature = *unhashed.signature();
-        let signed = Signed::new_unchecked(unhashed.into_typed_transaction(), signature, hash);
+        // Not `into_typed_transaction`, which computes the hash only to drop it.
+        let signed = Signed::new_unchecked(unhashed.into(), signature, hash);
         let tx = Arc::new(Tx::with_known_signers(signed, sender, authorities));
         Ok(Self(Saved { tx, origin, local }))
     }

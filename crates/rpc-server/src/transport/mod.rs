@@ -25,6 +25,8 @@ use crate::{Api, Config, semaphore};
 
 /// How long calls that are under way get to finish at a shutdown.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// No budget counts it, and thousands of connections may each fill theirs.
+const CONNECTION_BUFFER: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
     retry-after: 1\r\ncontent-length: 46\r\n\r\ntoo many connections (--rpc.max-connections)\r\n";
@@ -96,6 +98,7 @@ async fn serve_connection(port: Arc<Port>, socket: TcpStream, peer: IpAddr) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(idle)
+        .max_buf_size(CONNECTION_BUFFER)
         .serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(service))
         .with_upgrades();
     tokio::pin!(connection);
