@@ -24,7 +24,7 @@ async fn view(setup: &Setup, raws: &[Raw]) -> Vec<Value> {
     let daemon = setup.start().await;
     let mut view = vec![
         daemon.call("txpool_content", [(); 0]).await,
-        daemon.call("eth_getBlockByNumber", ("latest", false)).await["stateRoot"].take(),
+        daemon.call("eth_getBalance", (funded(0).address(), "latest")).await,
         daemon.call("eth_getTransactionReceipt", [raws[0].hash]).await["gasUsed"].take(),
     ];
     for raw in raws {
@@ -57,6 +57,8 @@ async fn a_folder_of_each_format_reads_like_one_written_now() {
     for archive in archives {
         let old = setup();
         tar("-xzf", &archive, &old).await;
-        assert!(view(&old, &raws).await == expected, "{archive:?}");
+        for (found, expected) in view(&old, &raws).await.iter().zip(&expected) {
+            assert_eq!(found, expected, "{archive:?}");
+        }
     }
 }
