@@ -156,7 +156,7 @@ impl Running {
     fn spawn_upstream_tasks(&mut self, upstreams: Arc<Upstreams>) {
         for node in upstreams.nodes() {
             let node = node.clone();
-            let restored = self.service.state.lock().pool.snapshot();
+            let restored = self.service.snapshot();
             let events = self.service.events.subscribe();
             self.spawn(async move |service| {
                 relay::run(&service, &node, restored, events).await;

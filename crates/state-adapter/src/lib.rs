@@ -15,6 +15,13 @@ pub use source::{
     Touched, Updates,
 };
 
+/// The innermost cause of a network error, the only one that says anything: "connection refused",
+/// "unknown issuer".
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
 /// Runs `work` on a thread that may block. It runs to its end even if the caller goes away.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {

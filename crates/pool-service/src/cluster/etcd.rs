@@ -34,8 +34,7 @@ impl From<Error> for ClusterDown {
             Error::TransportError(error) => error,
             other => other,
         };
-        let causes = std::iter::successors(Some(outer), |&error| error.source());
-        Self(causes.last().unwrap_or(outer).to_string().into())
+        Self(state_adapter::root_cause(outer).into())
     }
 }
 

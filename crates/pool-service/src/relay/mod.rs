@@ -44,6 +44,17 @@ pub enum DeliveryOutcome {
     Unreachable(String),
 }
 
+impl DeliveryOutcome {
+    /// As replies and metrics spell it.
+    pub const fn name(&self) -> &'static str {
+        match self {
+            Self::Accepted => "accepted",
+            Self::Refused(_) => "refused",
+            Self::Unreachable(_) => "unreachable",
+        }
+    }
+}
+
 /// `restored` is the pool at the start, and `events` all that has happened since.
 pub(crate) async fn run(
     service: &Arc<Service>,
@@ -176,15 +187,15 @@ async fn offer(service: &Arc<Service>, node: &Node, batch: Vec<Arc<Tx>>) -> Vec<
     let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let (mut deliveries, mut undelivered): (Vec<(TxHash, Delivery)>, _) = (Vec::new(), Vec::new());
     for (tx, answer) in offered.into_iter().zip(answers) {
-        let (label, outcome) = match answer {
-            Answer::Accepted => ("accepted", DeliveryOutcome::Accepted),
-            Answer::Refused(words) => ("refused", DeliveryOutcome::Refused(words)),
+        let outcome = match answer {
+            Answer::Accepted => DeliveryOutcome::Accepted,
+            Answer::Refused(words) => DeliveryOutcome::Refused(words),
             Answer::Unreachable(cause) => {
                 undelivered.push(tx.clone());
-                ("unreachable", DeliveryOutcome::Unreachable(cause))
+                DeliveryOutcome::Unreachable(cause)
             }
         };
-        let upstream = node.name().to_owned();
+        let (upstream, label) = (node.name().to_owned(), outcome.name());
         metrics::counter!("txpool_relayed_total", "upstream" => upstream.clone(), "outcome" => label)
             .increment(1);
         deliveries.push((tx.hash(), Delivery { upstream, outcome, at }));

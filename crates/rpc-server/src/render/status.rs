@@ -101,12 +101,12 @@ struct DeliveryJson {
 
 impl From<Delivery> for DeliveryJson {
     fn from(Delivery { upstream, outcome, at }: Delivery) -> Self {
-        let (outcome, error) = match outcome {
-            DeliveryOutcome::Accepted => ("accepted", None),
-            DeliveryOutcome::Refused(words) => ("refused", Some(words)),
-            DeliveryOutcome::Unreachable(cause) => ("unreachable", Some(cause)),
+        let name = outcome.name();
+        let error = match outcome {
+            DeliveryOutcome::Accepted => None,
+            DeliveryOutcome::Refused(why) | DeliveryOutcome::Unreachable(why) => Some(why),
         };
-        Self { upstream, outcome, error, timestamp: U64::from(at) }
+        Self { upstream, outcome: name, error, timestamp: U64::from(at) }
     }
 }
 

@@ -93,8 +93,7 @@ async fn serve_connection(port: Arc<Port>, socket: TcpStream, peer: IpAddr) {
     let routed = port.clone();
     let service = ServiceBuilder::new()
         .option_layer(cors(&port.config))
-        // Boxed, since each layer would otherwise copy the large future.
-        .service_fn(move |request| Box::pin(routes::route(routed.clone(), peer, request)));
+        .service_fn(move |request| routes::route(routed.clone(), peer, request));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(idle)

@@ -1,6 +1,5 @@
 //! The way to a running service.
 
-use std::error::Error;
 use std::fmt;
 
 use jsonrpsee::core::client::{self, ClientT, Subscription, SubscriptionClientT};
@@ -90,11 +89,7 @@ impl Endpoint {
     fn explain(&self, error: client::Error) -> ClientError {
         match error {
             client::Error::Call(refusal) => ClientError::Refused(refusal),
-            other => {
-                let outer: &dyn Error = &other;
-                let causes = std::iter::successors(Some(outer), |&error| error.source());
-                self.unreachable(causes.last().unwrap_or(outer))
-            }
+            other => self.unreachable(state_adapter::root_cause(&other)),
         }
     }
 }

@@ -53,9 +53,7 @@ pub(super) enum Failure {
 
 impl Failure {
     fn broken(error: &(dyn Error + 'static)) -> Self {
-        // Only the innermost cause says anything: "connection refused", "unknown issuer".
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last();
-        Self::Broken(cause.unwrap_or(error).to_string())
+        Self::Broken(crate::root_cause(error))
     }
 
     fn of_status(status: StatusCode, headers: &HeaderMap) -> Self {
