@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use alloy_consensus::TxEip1559;
 use fastrand::Rng;
 use state_adapter::ChainId;
-use state_adapter::disk::Disk;
+use storage::Disk;
 
 use crate::disk::{Condition, files_in};
 use crate::harness::*;
@@ -118,6 +118,6 @@ async fn a_folder_in_use_of_another_chain_or_of_a_newer_format_is_refused_by_nam
 
     let newer = Setup::new();
     let chain = ChainId { id: 1337, genesis: None };
-    Disk::open(&newer.datadir().join("pool")).unwrap().claim(99, chain).unwrap();
+    Disk::open(&newer.datadir().join("pool")).unwrap().claim(99, &chain, ChainId::matches).unwrap();
     assert!(newer.refusal().await.1.contains("has format 99"));
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use state_adapter::disk::DiskError;
-use state_adapter::{RpcError, SourceError, params};
+use rpc_api::{RpcError, params};
+use state_adapter::SourceError;
+use storage::DiskError;
 
 /// Why a genesis file cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -8,10 +8,11 @@ use alloy_primitives::{Address, TxHash};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use pool_core::{Account, Head};
+use rpc_api::RpcError;
 use serde_json::value::{RawValue, to_raw_value};
 use state_adapter::{
-    Block, BlockTx, ChainSource, ChainUpdate, Priority, Progress, RpcError, SourceError, Touched,
-    Updates,
+    Block, BlockTx, ChainSource, ChainUpdate, Inclusion, Location, Priority, Progress, Sought,
+    SourceError, Touched, Updates,
 };
 
 use crate::ledger::{Ledger, STATE_WINDOW};
@@ -33,6 +34,16 @@ impl Ledger {
     /// Whether the block is one of this chain's.
     fn holds(&self, block: BlockNumHash) -> Result<bool, ChainError> {
         Ok(block.number <= self.tip().header.number && self.header(block.number)?.id() == block)
+    }
+
+    fn locate(&self, hash: TxHash) -> Result<Location, ChainError> {
+        // The store shows a block a moment before it is synced.
+        let tip = self.tip().header.number;
+        let Some(position) = self.store.position(hash)?.filter(|at| at.block <= tip) else {
+            return Ok(Location::Absent { rival: None });
+        };
+        let timestamp = Some(self.header(position.block)?.timestamp);
+        Ok(Location::Mined(Inclusion { block: position.block, timestamp, success: None }))
     }
 
     fn first_update(
@@ -67,6 +78,8 @@ impl Ledger {
         let block = Block {
             id: header.id(),
             header: to_raw_value(&header.to_rpc()).expect("a header is plain JSON"),
+            timestamp: header.timestamp,
+            verified: true,
             transactions: summaries
                 .map(|tx| BlockTx { hash: tx.hash, sender: Some(tx.sender), nonce: tx.nonce })
                 .collect(),
@@ -150,17 +163,11 @@ impl ChainSource for EmbeddedChain {
         Ok(self.ledger.tip().header.id())
     }
 
-    async fn locate(&self, hashes: &[TxHash]) -> Result<Vec<Option<u64>>, SourceError> {
-        let hashes = hashes.to_vec();
-        let blocks = self.blocking(move |ledger| {
-            // The store shows a block a moment before it is synced.
-            let tip = ledger.tip().header.number;
-            let block_of = |hash| {
-                Ok(ledger.store.position(hash)?.map(|at| at.block).filter(|block| *block <= tip))
-            };
-            hashes.into_iter().map(block_of).collect()
-        });
-        Ok(blocks.await?)
+    async fn locate(&self, sought: &[Sought]) -> Vec<Location> {
+        let hashes: Vec<_> = sought.iter().map(|tx| tx.hash).collect();
+        let locate_all =
+            move |ledger: &Ledger| hashes.into_iter().map(|hash| ledger.locate(hash)).collect();
+        self.blocking(locate_all).await.unwrap_or_else(|_| vec![Location::Unknown; sought.len()])
     }
 
     async fn request(

@@ -12,7 +12,7 @@ use alloy_primitives::{Address, B256, Log, TxHash};
 use alloy_rlp::{Decodable, Encodable, RlpDecodable, RlpEncodable};
 use pool_core::Signed;
 use state_adapter::ChainId;
-use state_adapter::disk::{Disk, DiskError};
+use storage::{Disk, DiskError};
 
 use crate::ChainError;
 use crate::state::{Diff, State};
@@ -144,7 +144,7 @@ pub(crate) struct Store(Disk);
 impl Store {
     pub(crate) fn open(folder: &Path, chain: ChainId) -> Result<Self, ChainError> {
         let disk = Disk::open(folder)?;
-        disk.claim(FORMAT, chain)?;
+        disk.claim(FORMAT, &chain, ChainId::matches)?;
         Ok(Self(disk))
     }
 

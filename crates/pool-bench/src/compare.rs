@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use crate::error::{Error, Result, cannot, check};
 use crate::report::{Figure, Report};

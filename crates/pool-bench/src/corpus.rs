@@ -14,8 +14,8 @@ use pool_core::testing::{CHAIN_ID, ETHER, GWEI, Wallet};
 use pool_core::{Account, Signed};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
-use state_adapter::upstream::mock::MockChain;
 use strum::IntoEnumIterator;
+use test_support::MockChain;
 
 /// Quantiles of a transaction's size in bytes. The median, 90th and 99th are mainnet's; the
 /// others are chosen to give its mean of 818.

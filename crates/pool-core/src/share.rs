@@ -45,7 +45,7 @@ impl Pool {
 
     /// Takes in a local that another pool has admitted, whatever its price and whatever the limits.
     /// `account` serves if its sender has nothing pooled.
-    pub fn impose(&mut self, tx: Arc<Tx>, account: Account, now: Time) -> Changes {
+    pub fn insert_replicated(&mut self, tx: Arc<Tx>, account: Account, now: Time) -> Changes {
         let key = tx.key();
         self.operate(now, |pool| {
             pool.enrol(key.sender, account, true);

@@ -44,7 +44,7 @@ impl Service {
             reading: None,
             reads: 0,
             // The mirror is not worth a call: what it misses, it sees again or sees mined.
-            looked_again: origin == Origin::Mirror || self.upstreams.is_none(),
+            looked_again: origin == Origin::Mirror || self.source.submitters().borrow().is_empty(),
         };
         loop {
             let rest = &checked[admission.outcomes.len()..];

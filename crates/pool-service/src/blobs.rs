@@ -15,7 +15,7 @@ use alloy_primitives::map::B256Map;
 use c_kzg::KzgSettings;
 use parking_lot::Mutex;
 use pool_core::{Fork, Reason, Refusal, Rules, Sidecar, SidecarVersion, State as TxState, Tx};
-use state_adapter::disk::{DiskError, sync_path};
+use storage::{DiskError, sync_path};
 use tokio::sync::Semaphore;
 
 use crate::state::State;

@@ -3,7 +3,7 @@
 use alloy_primitives::TxHash;
 use pool_core::Refusal;
 use state_adapter::SourceError;
-use state_adapter::disk::DiskError;
+use storage::DiskError;
 
 use crate::{ClusterDown, JournalDown};
 
@@ -57,8 +57,6 @@ pub enum Failure {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Chain(#[from] SourceError),
-    #[error(transparent)]
-    Sealing(#[from] embedded_chain::ChainError),
     #[error("{0}")]
     Cluster(String),
     #[error("cannot start a thread: {0}")]

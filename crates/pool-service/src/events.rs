@@ -221,15 +221,15 @@ pub struct Subscriber {
     next: u64,
 }
 
-/// A stretch of the stream.
+/// A batch of the stream.
 #[derive(Debug)]
-pub struct Stretch {
+pub struct EventBatch {
     group: Arc<Group>,
     range: std::ops::Range<usize>,
     run: B64,
 }
 
-impl Stretch {
+impl EventBatch {
     pub fn iter(&self) -> impl Iterator<Item = (Cursor, &Event)> {
         self.range.clone().map(|index| {
             let cursor = Cursor { run: self.run, sequence: self.group.first + index as u64 };
@@ -240,12 +240,12 @@ impl Stretch {
 
 impl Subscriber {
     /// Up to `limit` of the next events, if any have happened.
-    pub fn try_next(&mut self, limit: usize) -> Result<Option<Stretch>, CursorError> {
+    pub fn try_next(&mut self, limit: usize) -> Result<Option<EventBatch>, CursorError> {
         let Some(group) = self.events.group_holding(self.next)? else { return Ok(None) };
         let start = (self.next - group.first) as usize;
         let range = start..group.events.len().min(start.saturating_add(limit));
         self.next += range.len() as u64;
-        Ok(Some(Stretch { group, range, run: self.events.run }))
+        Ok(Some(EventBatch { group, range, run: self.events.run }))
     }
 
     /// Waits until there is something to read. Cancelling it loses nothing.
@@ -255,10 +255,10 @@ impl Subscriber {
     }
 
     /// Waits for the next events. Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Result<Stretch, CursorError> {
+    pub async fn next(&mut self) -> Result<EventBatch, CursorError> {
         loop {
-            if let Some(stretch) = self.try_next(usize::MAX)? {
-                return Ok(stretch);
+            if let Some(batch) = self.try_next(usize::MAX)? {
+                return Ok(batch);
             }
             self.ready().await;
         }
@@ -271,8 +271,8 @@ mod tests {
 
     fn drain(subscriber: &mut Subscriber) -> Result<Vec<(Cursor, u64)>, CursorError> {
         let mut seen = Vec::new();
-        while let Some(stretch) = subscriber.try_next(2)? {
-            for (cursor, event) in stretch.iter() {
+        while let Some(batch) = subscriber.try_next(2)? {
+            for (cursor, event) in batch.iter() {
                 let Event::Reorg(number) = event else { unreachable!() };
                 seen.push((cursor, *number));
             }

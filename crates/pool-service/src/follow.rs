@@ -12,8 +12,10 @@ use alloy_primitives::map::{AddressMap, AddressSet, B256Set, HashMap, HashSet};
 use alloy_primitives::{Address, TxHash};
 use futures_util::StreamExt;
 use pool_core::{Account, HeadUpdate, Key, Mined, Saved, Time};
-use state_adapter::disk::DiskError;
-use state_adapter::{ChainUpdate, Priority, SourceError, Touched, Updates};
+use state_adapter::{
+    ChainUpdate, Inclusion, Location, Priority, Sought, SourceError, Touched, Updates,
+};
+use storage::DiskError;
 
 use crate::journal::Write;
 use crate::state::{Stale, State};
@@ -102,21 +104,22 @@ async fn locate(
     candidates: Vec<(TxHash, Key)>,
     head: u64,
 ) -> Result<Vec<Mined>, Failure> {
-    let hashes: Vec<_> = candidates.iter().map(|(hash, _)| *hash).collect();
-    let blocks = loop {
-        if hashes.is_empty() {
+    let sought: Vec<_> = (candidates.iter())
+        .map(|&(hash, key)| Sought { hash, key, after: 0, used_by: head })
+        .collect();
+    let locations = loop {
+        if sought.is_empty() {
             return Ok(Vec::new());
         }
-        match service.source.locate(&hashes).await {
-            Ok(blocks) => break blocks,
-            Err(SourceError::Fatal(cause)) => return Err(SourceError::Fatal(cause).into()),
-            Err(error) => tracing::warn!("fates cannot be looked up yet: {error}"),
+        let locations = service.source.locate(&sought).await;
+        if !locations.contains(&Location::Unknown) {
+            break locations;
         }
         tokio::time::sleep(RETRY_DELAY).await;
     };
-    let found = candidates.into_iter().zip(blocks).filter_map(|((hash, key), block)| {
-        let block = block.filter(|block| *block <= head)?;
-        Some(Mined { hash, sender: key.sender, nonce: key.nonce, block })
+    let found = candidates.into_iter().zip(locations).filter_map(|((hash, key), location)| {
+        let Location::Mined(Inclusion { block, .. }) = location else { return None };
+        (block <= head).then_some(Mined { hash, sender: key.sender, nonce: key.nonce, block })
     });
     Ok(found.collect())
 }

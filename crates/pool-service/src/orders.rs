@@ -76,7 +76,7 @@ impl Service {
     /// An offer may be on its way, and a refusal may follow an acceptance or a restart. So behind
     /// upstreams all counts as relayed: what came by RPC, and what the mirror saw elsewhere.
     fn removals(&self, hashes: Vec<TxHash>) -> Vec<Removal> {
-        let relayed = self.upstreams.is_some();
+        let relayed = !self.source.submitters().borrow().is_empty();
         hashes.into_iter().map(|hash| Removal { hash, relayed }).collect()
     }
 }

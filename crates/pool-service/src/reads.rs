@@ -54,6 +54,8 @@ pub enum NotReady {
     Journal(#[from] JournalDown),
     #[error(transparent)]
     Cluster(#[from] ClusterDown),
+    #[error("{0}")]
+    Chain(String),
     #[error("no upstream is answering")]
     NoUpstream,
     #[error("catching up with the chain")]
@@ -206,9 +208,8 @@ impl Service {
         self.journal.health()?;
         self.cluster.as_ref().map_or(Ok(()), Cluster::health)?;
         let following = *self.following.borrow();
-        let answering =
-            self.upstreams().is_none_or(|all| all.nodes().iter().any(|node| node.health().up));
-        if !answering || !following.heard {
+        self.source.health().map_err(NotReady::Chain)?;
+        if !following.heard {
             return Err(NotReady::NoUpstream);
         }
         following.catching_up.map_or(Ok(()), |_| Err(NotReady::CatchingUp))

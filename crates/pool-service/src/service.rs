@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use embedded_chain::EmbeddedChain;
 use parking_lot::Mutex;
 use pool_core::{Head, RpcPolicy, Time};
-use state_adapter::upstream::Upstreams;
 use state_adapter::{ChainSource, Progress};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
@@ -42,22 +40,6 @@ pub struct Config {
     pub cluster: Option<ClusterConfig>,
 }
 
-/// Where the chain comes from.
-#[derive(Clone)]
-pub enum Chain {
-    Embedded(Arc<EmbeddedChain>),
-    Upstream(Arc<Upstreams>),
-}
-
-impl Chain {
-    pub(crate) fn source(&self) -> Arc<dyn ChainSource> {
-        match self {
-            Self::Embedded(chain) => chain.clone(),
-            Self::Upstream(upstreams) => upstreams.clone(),
-        }
-    }
-}
-
 /// The pool's place on the chain, readable without the mutex.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Following {
@@ -72,7 +54,6 @@ pub struct Service {
     pub(crate) config: Config,
     pub(crate) state: Mutex<State>,
     pub(crate) source: Arc<dyn ChainSource>,
-    pub(crate) upstreams: Option<Arc<Upstreams>>,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) journal: Journal,
     pub(crate) blobs: BlobStore,
@@ -89,7 +70,7 @@ pub struct Service {
 impl Service {
     pub(crate) fn new(
         config: Config,
-        chain: Chain,
+        source: Arc<dyn ChainSource>,
         state: State,
         journal: Journal,
         blobs: BlobStore,
@@ -98,11 +79,7 @@ impl Service {
         let following = Following { head: *state.pool.head(), catching_up: None, heard: false };
         let service = Self {
             state: Mutex::new(state),
-            source: chain.source(),
-            upstreams: match chain {
-                Chain::Embedded(_) => None,
-                Chain::Upstream(upstreams) => Some(upstreams),
-            },
+            source,
             cluster,
             journal,
             blobs,
@@ -175,8 +152,14 @@ impl Service {
         &*self.source
     }
 
-    pub fn upstreams(&self) -> Option<&Upstreams> {
-        self.upstreams.as_deref()
+    /// The best transactions for a block, once a sync covers them: mining publishes them.
+    pub async fn best_durable(&self) -> pool_core::Best {
+        self.write_durably(|state| state.pool.best()).await
+    }
+
+    /// Waits until a sync covers every change so far, and its events are published.
+    pub async fn flush(&self) {
+        self.write_durably(|_| ()).await;
     }
 
     /// Waits until the pool has applied block `number`, and is level with the chain.

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use alloy_eips::BlockNumHash;
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
-use state_adapter::disk::DiskError;
-use state_adapter::upstream::Upstreams;
-use state_adapter::{ChainUpdate, SourceError};
+use state_adapter::{ChainSource, ChainUpdate, SourceError};
+use storage::DiskError;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
@@ -15,7 +14,7 @@ use crate::blobs::BlobStore;
 use crate::journal::{self, Compactor, Journal, Position, Write};
 use crate::sharing::Cluster;
 use crate::state::State;
-use crate::{Chain, Config, Failure, Service, Store, blocking, follow, maintain, relay};
+use crate::{Config, Failure, Service, Store, blocking, follow, maintain, relay};
 
 const REMOTES_PER_VALUE: usize = 1024;
 
@@ -29,12 +28,16 @@ pub struct Running {
 impl Running {
     /// Replays `store`, which has been [claimed](Store::claim) for `chain`, and begins to follow the
     /// chain. Only a first start waits to hear from it.
-    pub async fn start(config: Config, store: Store, chain: Chain) -> Result<Self, Failure> {
+    pub async fn start(
+        config: Config,
+        store: Store,
+        chain: Arc<dyn ChainSource>,
+    ) -> Result<Self, Failure> {
         let (store, contents) =
             blocking(move || store.replay().map(|contents| (store, contents))).await?;
         let applied =
             contents.recent.iter().map(|(number, hash)| BlockNumHash::new(*number, *hash));
-        let mut updates = chain.source().follow(applied.collect());
+        let mut updates = chain.clone().follow(applied.collect());
         let position = match contents.position.clone() {
             Some(position) => position,
             None => {
@@ -65,9 +68,7 @@ impl Running {
 
         let mut running =
             Self { service: service.clone(), tasks: JoinSet::new(), journal_end: None };
-        if let Some(upstreams) = service.upstreams.clone() {
-            running.spawn_upstream_tasks(upstreams);
-        }
+        running.spawn_upstream_tasks(service.source.clone());
         running.spawn(async move |service| follow::run(&service, updates).await);
         running.spawn(async move |service| {
             tokio::join!(
@@ -103,7 +104,7 @@ impl Running {
     }
 
     /// Waits until the pool is level with the chain.
-    pub async fn level(&mut self) -> Result<(), Failure> {
+    pub async fn synced(&mut self) -> Result<(), Failure> {
         let service = self.service.clone();
         tokio::select! {
             () = service.wait_for_block(0) => Ok(()),
@@ -153,13 +154,13 @@ impl Running {
         self.tasks.spawn(task(self.service.clone()));
     }
 
-    fn spawn_upstream_tasks(&mut self, upstreams: Arc<Upstreams>) {
-        for node in upstreams.nodes() {
-            let node = node.clone();
+    fn spawn_upstream_tasks(&mut self, upstreams: Arc<dyn ChainSource>) {
+        let nodes = upstreams.submitters().borrow().clone();
+        for node in nodes {
             let restored = self.service.snapshot();
             let events = self.service.events.subscribe();
             self.spawn(async move |service| {
-                relay::run(&service, &node, restored, events).await;
+                relay::run(&service, &*node, restored, events).await;
                 Ok(())
             });
         }

@@ -9,9 +9,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use rpc_api::RpcError;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use state_adapter::RpcError;
 
 use crate::methods::{self, Answer, Method};
 use crate::render::{Json, Listing};

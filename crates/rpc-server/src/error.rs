@@ -9,8 +9,9 @@ use jsonrpsee::types::error::{
 };
 use pool_core::{Bid, Refusal, Wei};
 use pool_service::{ClusterDown, CursorError, Rejected, SendError, Unconfirmed};
+use rpc_api::RpcError;
 use serde::Serialize;
-use state_adapter::{RpcError, SourceError};
+use state_adapter::SourceError;
 
 /// EIP-1474's "limit exceeded", which clients retry.
 const LIMIT_EXCEEDED_CODE: i32 = -32005;

@@ -17,8 +17,9 @@ mod watch;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use pool_service::{Miner, Service};
+use pool_service::Service;
 use tokio::sync::Semaphore;
 
 use self::budget::Budget;
@@ -29,10 +30,13 @@ pub use self::transport::serve;
 use self::ui::Dashboard;
 use self::watch::{Filters, LogCache};
 
+/// Seals a block of the embedded chain, and returns once the pool has applied it.
+pub type Mine = Box<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
 /// What every connection, on every port, shares.
 pub struct Api {
     service: Arc<Service>,
-    miner: Option<Arc<Miner>>,
+    miner: Option<Mine>,
     /// Renders the Prometheus page.
     metrics: Box<dyn Fn() -> String + Send + Sync>,
     limits: Limits,
@@ -49,7 +53,7 @@ impl Api {
     /// `miner` serves `evm_mine`, on the embedded chain.
     pub fn new(
         service: Arc<Service>,
-        miner: Option<Arc<Miner>>,
+        miner: Option<Mine>,
         limits: Limits,
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {

@@ -3,17 +3,17 @@
 //! [`ChainSource`] is all that the pool asks of a chain. The embedded chain implements it in a
 //! crate of its own; this crate has what every source shares.
 
-pub mod disk;
-pub mod params;
 mod schedule;
 mod source;
+mod submit;
 pub mod upstream;
 
 pub use schedule::Schedule;
 pub use source::{
-    Block, BlockTx, ChainId, ChainSource, ChainUpdate, Priority, Progress, RpcError, SourceError,
-    Touched, Updates,
+    Block, BlockTx, ChainId, ChainSource, ChainUpdate, Inclusion, IsKnown, Location, Priority,
+    Progress, Sought, SourceError, Touched, Updates, UpstreamHealth,
 };
+pub use submit::{Answer, NodeRefusal, RefusalKind, Submitter, Submitters};
 
 /// The innermost cause of a network error, the only one that says anything: "connection refused",
 /// "unknown issuer".

@@ -4,18 +4,23 @@
 //! names the head that it is to be answered at: that is how a receipt, the used nonce and the block
 //! number come to appear together.
 
+use std::fmt;
 use std::sync::Arc;
 
 use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, B256, TxHash};
 use async_trait::async_trait;
 use borsh::{BorshDeserialize, BorshSerialize};
-use futures_util::stream::BoxStream;
-use pool_core::{Account, Head};
+use futures_util::stream::{self, BoxStream};
+use pool_core::{Account, Head, Key, Signed};
+use rpc_api::RpcError;
 use serde_json::value::RawValue;
+use tokio::sync::watch;
 
-/// A JSON-RPC error object.
-pub type RpcError = jsonrpsee::types::ErrorObjectOwned;
+use crate::Submitters;
+
+/// Tells the hashes that the pool has or remembers.
+pub type IsKnown = Arc<dyn Fn(&TxHash) -> bool + Send + Sync>;
 
 /// The moves of a chain's head, in order. A source works ahead of its reader by a bounded amount,
 /// and retries by itself: an error item is one that no retry can mend, and stops the service.
@@ -46,8 +51,36 @@ pub trait ChainSource: Send + Sync + 'static {
     /// starts after their call. [`Self::follow`] then delivers what it found without delay.
     async fn look_for_tip(&self) -> Result<BlockNumHash, SourceError>;
 
-    /// The number of the block that holds each of `hashes`, if any does.
-    async fn locate(&self, hashes: &[TxHash]) -> Result<Vec<Option<u64>>, SourceError>;
+    /// Looks up transactions whose nonces the chain has used, and returns one location for each. It
+    /// makes one bounded attempt: the caller asks again about what stays unknown.
+    async fn locate(&self, sought: &[Sought]) -> Vec<Location>;
+
+    /// The nonce after those of `address` that the nodes hold, mined or pending, from a node that has
+    /// block `at`. `None` if there are no nodes, or none says in time.
+    async fn pending_nonce(&self, _address: Address, _at: BlockNumHash) -> Option<u64> {
+        None
+    }
+
+    /// Why the head that this source delivers cannot be relied on now, if it cannot.
+    fn health(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The nodes behind this source, for operators.
+    fn upstreams(&self) -> Vec<UpstreamHealth> {
+        Vec::new()
+    }
+
+    /// The nodes to relay transactions to.
+    fn submitters(&self) -> Submitters {
+        watch::channel(Vec::new()).1
+    }
+
+    /// The nodes' pending transactions, in bounded batches, without those that the pool knows. What
+    /// the reader is too slow for is shed.
+    fn mirror(self: Arc<Self>, _is_known: IsKnown) -> BoxStream<'static, Vec<Signed>> {
+        Box::pin(stream::pending())
+    }
 
     /// Answers a read-only wallet method as if `head` were the newest block, or returns `None` if
     /// the method is not served. `params` is a JSON array.
@@ -68,6 +101,66 @@ pub struct ChainId {
     pub genesis: Option<B256>,
 }
 
+impl ChainId {
+    /// Whether the two can be the same chain.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.id == other.id && self.genesis.zip(other.genesis).is_none_or(|(a, b)| a == b)
+    }
+}
+
+impl fmt::Display for ChainId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "chain {}", self.id)?;
+        self.genesis.map_or(Ok(()), |genesis| write!(f, " with genesis {genesis}"))
+    }
+}
+
+/// A transaction to look up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sought {
+    pub hash: TxHash,
+    pub key: Key,
+    /// It is known to be in no block up to this one.
+    pub after: u64,
+    /// Its nonce was used in this block, or before it.
+    pub used_by: u64,
+}
+
+/// Whether a transaction is on the followed chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// A receipt places it.
+    Mined(Inclusion),
+    /// It is established that it is not there. A missing receipt alone does not establish that, since
+    /// nodes lag and prune. With the transaction that used its nonce, if that is known.
+    Absent { rival: Option<TxHash> },
+    /// Neither can be established now.
+    Unknown,
+}
+
+/// What a receipt tells of a mined transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inclusion {
+    pub block: u64,
+    /// The block's time in Unix seconds, unless its header is pruned.
+    pub timestamp: Option<u64>,
+    /// The receipt's status, if it has one.
+    pub success: Option<bool>,
+}
+
+/// An upstream's state, for operators.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamHealth {
+    /// Its scheme, host and port.
+    pub name: String,
+    /// Whether it answers, and serves the right chain.
+    pub up: bool,
+    /// Its newest block that has been verified.
+    pub height: Option<u64>,
+    /// Its latest failure, until it next shows a new block or comes back up.
+    pub last_error: Option<String>,
+}
+
 /// One move of the head.
 #[derive(Clone, Debug)]
 pub struct ChainUpdate {
@@ -77,7 +170,7 @@ pub struct ChainUpdate {
     pub rewound_to: Option<u64>,
     /// The new blocks, oldest first, ending with `head`. Empty if the head only went back or stayed.
     pub blocks: Vec<Block>,
-    /// Whether blocks before `blocks` were passed over, so that fates must be told by
+    /// Whether blocks before `blocks` were passed over, so that outcomes must be found by
     /// [`ChainSource::locate`].
     pub skipped: bool,
     /// Whose state may have changed.
@@ -113,7 +206,11 @@ pub struct Block {
     pub id: BlockNumHash,
     /// The header as a `newHeads` subscription sends it.
     pub header: Box<RawValue>,
+    /// In Unix seconds.
+    pub timestamp: u64,
     pub transactions: Vec<BlockTx>,
+    /// Whether `transactions` was checked against the block's hash. If not, it is only the node's word.
+    pub verified: bool,
 }
 
 /// A transaction in a block.

@@ -33,13 +33,11 @@ pub(crate) fn print(
         }
     }
     let period = settings.chain.dev_period;
-    let source = match service.upstreams() {
-        Some(upstreams) => {
-            let names: Vec<_> = upstreams.nodes().iter().map(|node| node.name()).collect();
-            format!("behind {}", names.join(", "))
-        }
-        None if period.is_zero() => "embedded, sealing on evm_mine".into(),
-        None => format!("embedded, sealing every {}", humantime::format_duration(period)),
+    let upstreams: Vec<_> = service.source().upstreams().into_iter().map(|it| it.name).collect();
+    let source = match upstreams[..] {
+        [_, ..] => format!("behind {}", upstreams.join(", ")),
+        [] if period.is_zero() => "embedded, sealing on evm_mine".into(),
+        [] => format!("embedded, sealing every {}", humantime::format_duration(period)),
     };
     rows.push((
         "Chain",
@@ -50,7 +48,7 @@ pub(crate) fn print(
 
     let mut text = format!("txpoold {}\n", env!("CARGO_PKG_VERSION"));
     text.extend(rows.iter().map(|(label, value)| format!("  {label:<10} {value}\n")));
-    if service.upstreams().is_none() && settings.chain.genesis.is_none() {
+    if upstreams.is_empty() && settings.chain.genesis.is_none() {
         text.push_str("\nFunded accounts and their keys. These keys are public: keep real funds away from them.\n");
         text.extend(DEV_ACCOUNTS.iter().map(|(address, key)| format!("  {address}  {key}\n")));
     }

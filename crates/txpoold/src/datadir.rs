@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use alloy_primitives::{hex, keccak256};
 use directories::ProjectDirs;
 use state_adapter::ChainId;
-use state_adapter::disk::DiskError;
+use storage::DiskError;
 use url::Url;
 
 use crate::error::Error;

@@ -41,7 +41,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Source(#[from] state_adapter::SourceError),
     #[error(transparent)]
-    Disk(#[from] state_adapter::disk::DiskError),
+    Disk(#[from] storage::DiskError),
     #[error(transparent)]
     Service(#[from] pool_service::Failure),
 }

@@ -7,6 +7,7 @@ mod client;
 mod config_file;
 mod datadir;
 mod error;
+mod miner;
 mod open;
 mod serve;
 mod settings;

@@ -1,12 +1,13 @@
 //! Opens the chain and the data folder that the settings name, and ties the one to the other.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use embedded_chain::{EmbeddedChain, dev_genesis, read_genesis};
-use pool_service::{Chain, Store};
+use pool_service::Store;
 use state_adapter::upstream::{UpstreamConfig, Upstreams};
-use state_adapter::{ChainId, SourceError};
+use state_adapter::{ChainId, ChainSource, SourceError};
 use url::Url;
 
 use crate::datadir;
@@ -16,6 +17,22 @@ use crate::settings::Settings;
 /// How long a service that has run before waits for its upstreams before it starts without them.
 const RESTART_PATIENCE: Duration = Duration::from_secs(3);
 const FIRST_START_RETRY: Duration = Duration::from_secs(1);
+
+/// Where the chain comes from.
+#[derive(Clone)]
+pub(crate) enum Chain {
+    Embedded(Arc<EmbeddedChain>),
+    Upstream(Arc<Upstreams>),
+}
+
+impl Chain {
+    pub(crate) fn source(&self) -> Arc<dyn ChainSource> {
+        match self {
+            Self::Embedded(chain) => chain.clone(),
+            Self::Upstream(upstreams) => upstreams.clone(),
+        }
+    }
+}
 
 pub(crate) struct Opened {
     pub(crate) chain: Chain,

@@ -5,15 +5,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use pool_service::{Chain, Miner, Running};
-use rpc_server::{Access, Api};
+use futures_util::FutureExt;
+use pool_service::Running;
+use rpc_server::{Access, Api, Mine};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
-use crate::open::{Opened, open};
+use crate::miner::Miner;
+use crate::open::{Chain, Opened, open};
 use crate::settings::Settings;
 use crate::{banner, telemetry};
 
@@ -43,7 +45,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     if config.cluster.is_some() && matches!(chain, Chain::Embedded(_)) {
         tracing::warn!("without --upstream, each replica of a cluster seals a chain of its own");
     }
-    let starting = Running::start(config, store, chain.clone());
+    let starting = Running::start(config, store, chain.source());
     let Some(running) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let mut running = running?;
     let service = running.service().clone();
@@ -51,7 +53,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     let miner = match &chain {
         Chain::Embedded(chain) => {
             // The process may have died between sealing a block and applying it.
-            running.level().await?;
+            running.synced().await?;
             Some(Arc::new(Miner::new(service.clone(), chain.clone())))
         }
         Chain::Upstream(_) => None,
@@ -64,7 +66,13 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
         });
     }
     let scraped = metrics.clone();
-    let api = Api::new(service.clone(), miner, settings.limits.rpc(), move || scraped.render());
+    let mine = miner.map(|miner| -> Mine {
+        Box::new(move || {
+            let miner = miner.clone();
+            async move { miner.mine().await.map_err(|error| error.to_string()) }.boxed()
+        })
+    });
+    let api = Api::new(service.clone(), mine, settings.limits.rpc(), move || scraped.render());
     let ticked = api.clone();
     running.spawn(async move |_| {
         loop {

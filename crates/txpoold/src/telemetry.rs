@@ -14,8 +14,8 @@ const LATENCY_BUCKETS: [f64; 14] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 /// Only our own crates are heard: libraries log URLs whole, and with them API keys.
-const OWN_CRATES: [&str; 5] =
-    ["txpoold", "rpc_server", "pool_service", "embedded_chain", "state_adapter"];
+const OWN_CRATES: [&str; 6] =
+    ["txpoold", "rpc_server", "pool_service", "pool_cluster", "embedded_chain", "state_adapter"];
 
 pub(crate) fn filter(text: &str) -> Result<String, ParseError> {
     // A lone word is taken for a crate's name, so a mistyped level would silence everything.

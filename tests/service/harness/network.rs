@@ -3,7 +3,7 @@
 use alloy_primitives::U256;
 use pool_core::Account;
 use pool_core::testing::CHAIN_ID;
-pub(crate) use state_adapter::upstream::mock::{MockChain, MockNode};
+pub(crate) use test_support::{MockChain, MockNode};
 
 use super::{Client, ETHER, Raw, Setup, Wallet, funded, quantity, until};
 

@@ -7,8 +7,8 @@ use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::{Bytes, TxHash, U64, U256};
 use alloy_rpc_types_eth::{Block, BlockTransactions, Header, Log, Transaction, TransactionReceipt};
 use pool_core::Signed;
+use rpc_api::params::parse;
 use serde::de::DeserializeOwned;
-use state_adapter::params::parse;
 
 use super::{Params, Reader, Reply, reply};
 use crate::ChainError;

@@ -12,8 +12,8 @@ use alloy_sol_types::{Panic, Revert, SolError};
 use revm::context::result::{EVMError, ExecutionResult, HaltReason, InvalidTransaction};
 use revm::context::{Transaction, TxEnv};
 use revm::context_interface::either::Either;
-use state_adapter::RpcError;
-use state_adapter::params::{parse, server_error};
+use rpc_api::RpcError;
+use rpc_api::params::{parse, server_error};
 
 use super::{Params, Reader, Reply, reply};
 use crate::ChainError;

@@ -4,7 +4,7 @@ use alloy_eips::BlockNumberOrTag;
 use alloy_primitives::{U64, U128};
 use alloy_rpc_types_eth::FeeHistory;
 use pool_core::Fork;
-use state_adapter::params::{parse, server_error};
+use rpc_api::params::{parse, server_error};
 
 use super::{Params, Reader, Reply, reply};
 use crate::header::blob_fee;

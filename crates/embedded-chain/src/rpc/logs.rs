@@ -1,8 +1,8 @@
 //! `eth_getLogs`. A search that is too wide or finds too much fails, and never returns a part.
 
 use alloy_rpc_types_eth::{Filter, FilterBlockOption};
-use state_adapter::RpcError;
-use state_adapter::params::{invalid, parse, server_error};
+use rpc_api::RpcError;
+use rpc_api::params::{invalid, parse, server_error};
 
 use super::{Params, Reader, Reply, reply};
 

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use alloy_eips::{BlockId, BlockNumberOrTag};
 use alloy_primitives::{Address, B256, U64, U256};
 use pool_core::Head;
+use rpc_api::RpcError;
+use rpc_api::params::{parse, server_error};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use state_adapter::RpcError;
-use state_adapter::params::{parse, server_error};
 
 use crate::ledger::{Ledger, STATE_WINDOW, Version};
 use crate::store::StoredHeader;

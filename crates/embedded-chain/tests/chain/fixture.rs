@@ -10,10 +10,11 @@ use embedded_chain::{DEV_ACCOUNTS, EmbeddedChain, Genesis, Limits, Seal, dev_gen
 use futures_util::StreamExt;
 use pool_core::testing::{Wallet, transfer};
 use pool_core::{Account, Best, Config, Head, Origin, Pool, Time, Tx};
+use rpc_api::RpcError;
 use serde::de::DeserializeOwned;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
-use state_adapter::{ChainSource, Priority, RpcError};
+use state_adapter::{ChainSource, Priority};
 use tempfile::TempDir;
 
 pub(crate) const NOW: u64 = 1_800_000_000;

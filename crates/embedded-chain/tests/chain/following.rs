@@ -4,7 +4,9 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::B256;
 use futures_util::{FutureExt, StreamExt};
 use pool_core::testing::transfer;
-use state_adapter::{BlockTx, ChainSource, Priority, Progress, SourceError, Touched};
+use state_adapter::{
+    BlockTx, ChainSource, Inclusion, Location, Priority, Progress, Sought, SourceError, Touched,
+};
 
 use crate::fixture::*;
 
@@ -32,8 +34,10 @@ async fn missed_blocks_are_replayed_and_then_live_ones_follow() {
     let Touched::Exactly(touched) = live.touched else { panic!("{:?}", live.touched) };
     assert!(touched.contains(&RECIPIENT) && touched.contains(&wallet(0).address()));
     assert!(!touched.contains(&wallet(1).address()));
-    let located = chain.chain.locate(&[sent[1].hash(), B256::ZERO]).await;
-    assert_eq!(located, Ok(vec![Some(2), None]));
+    let sought = |hash| Sought { hash, key: sent[1].key(), after: 0, used_by: 2 };
+    let located = chain.chain.locate(&[sent[1].hash(), B256::ZERO].map(sought)).await;
+    assert!(matches!(located[0], Location::Mined(Inclusion { block: 2, .. })));
+    assert_eq!(located[1], Location::Absent { rival: None });
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use alloy_eips::eip2718::Encodable2718;
 use alloy_eips::eip4844::{Blob, BlobTransactionSidecar};
 use itertools::Itertools;
 use pool_core::testing::{GWEI, Wallet, transfer, with_blobs};
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use super::{Scenario, send_all};
 use crate::corpus::{Entry, Lane};

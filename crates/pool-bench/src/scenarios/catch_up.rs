@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use alloy_primitives::U64;
 use itertools::Itertools;
 use serde_json::{Value, json};
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use super::{Scenario, send_all, until};
 use crate::client::{Endpoint, request};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use super::{Scenario, until};
 use crate::corpus::{Entry, Lane};

@@ -8,7 +8,7 @@ mod soak;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use crate::client::{Endpoint, PATIENCE};
 use crate::corpus::{Corpus, Entry};

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use itertools::Itertools;
 use pool_core::testing::priced;
-use state_adapter::upstream::mock::MockNode;
+use test_support::MockNode;
 
 use super::{Scenario, send_all};
 use crate::corpus::{Entry, Lane};

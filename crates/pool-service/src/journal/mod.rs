@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use pool_core::Saved;
-use state_adapter::disk::DiskError;
+use storage::DiskError;
 use tokio::sync::{Notify, watch};
 
 pub(crate) use self::compact::Compactor;

@@ -9,7 +9,7 @@ use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Account, Key, Origin, Saved};
 use state_adapter::ChainId;
-use state_adapter::disk::{Batch, Disk, DiskError};
+use storage::{Batch, Disk, DiskError};
 
 use super::record::{FIRST_GROUP_KEY, FORMAT, Part, Position, Record, Stored, retired_key};
 use crate::blobs::stored_form;
@@ -75,12 +75,12 @@ impl Store {
 
     /// The chain that the journal belongs to, or `None` if it is new.
     pub fn chain(&self) -> Result<Option<ChainId>, DiskError> {
-        self.disk.chain(FORMAT)
+        self.disk.owner(FORMAT)
     }
 
     /// Ties a new journal to `chain`, or checks that an old one belongs to it.
     pub fn claim(&self, chain: ChainId) -> Result<(), DiskError> {
-        self.disk.claim(FORMAT, chain)
+        self.disk.claim(FORMAT, &chain, ChainId::matches)
     }
 
     pub(crate) fn folder(&self) -> &Path {

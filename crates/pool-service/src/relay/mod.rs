@@ -13,10 +13,10 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use pool_core::{Origin, Snapshot, State, Step, Tx};
-use state_adapter::upstream::{Answer, Node};
+use state_adapter::{Answer, Submitter};
 
 use self::schedule::Schedule;
-use crate::events::Stretch;
+use crate::events::EventBatch;
 use crate::{Event, Service, Subscriber};
 
 const BATCH_COUNT: usize = 100;
@@ -58,7 +58,7 @@ impl DeliveryOutcome {
 /// `restored` is the pool at the start, and `events` all that has happened since.
 pub(crate) async fn run(
     service: &Arc<Service>,
-    node: &Node,
+    node: &dyn Submitter,
     restored: Snapshot,
     events: Subscriber,
 ) {
@@ -95,7 +95,7 @@ async fn start_over(service: &Service, duty: Duty) -> (Schedule, Subscriber) {
 
 async fn relay(
     service: &Arc<Service>,
-    node: &Node,
+    node: &dyn Submitter,
     duty: Duty,
     mut schedule: Schedule,
     mut events: Subscriber,
@@ -107,7 +107,7 @@ async fn relay(
         let mut blocks = 0;
         loop {
             match events.try_next(usize::MAX) {
-                Ok(Some(stretch)) => blocks += observe(&mut schedule, duty, &stretch),
+                Ok(Some(batch)) => blocks += observe(&mut schedule, duty, &batch),
                 Ok(None) => break,
                 Err(_) => (schedule, events) = start_over(service, duty).await,
             }
@@ -142,9 +142,9 @@ fn schedule_for(service: &Service, pooled: Snapshot, duty: Duty, never_offered: 
 }
 
 /// Returns how many blocks went by.
-fn observe(schedule: &mut Schedule, duty: Duty, stretch: &Stretch) -> u32 {
+fn observe(schedule: &mut Schedule, duty: Duty, batch: &EventBatch) -> u32 {
     let mut blocks = 0;
-    for (_, event) in stretch.iter() {
+    for (_, event) in batch.iter() {
         match event {
             Event::Block(..) => blocks += 1,
             Event::Reorg(_) => schedule.doubt_all(),
@@ -171,7 +171,7 @@ fn observe(schedule: &mut Schedule, duty: Duty, stretch: &Stretch) -> u32 {
 }
 
 /// Offers `batch` and records the answers. Returns what did not reach the node.
-async fn offer(service: &Arc<Service>, node: &Node, batch: Vec<Arc<Tx>>) -> Vec<Arc<Tx>> {
+async fn offer(service: &Arc<Service>, node: &dyn Submitter, batch: Vec<Arc<Tx>>) -> Vec<Arc<Tx>> {
     let (mut offered, mut raws) = (Vec::new(), Vec::new());
     for tx in batch {
         match service.network_form(&tx).await {
@@ -183,13 +183,13 @@ async fn offer(service: &Arc<Service>, node: &Node, batch: Vec<Arc<Tx>>) -> Vec<
         }
         offered.push(tx);
     }
-    let answers = node.send_raw(&raws).await;
+    let answers = node.submit(&raws).await;
     let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let (mut deliveries, mut undelivered): (Vec<(TxHash, Delivery)>, _) = (Vec::new(), Vec::new());
     for (tx, answer) in offered.into_iter().zip(answers) {
         let outcome = match answer {
             Answer::Accepted => DeliveryOutcome::Accepted,
-            Answer::Refused(words) => DeliveryOutcome::Refused(words),
+            Answer::Refused(refusal) => DeliveryOutcome::Refused(refusal.message),
             Answer::Unreachable(cause) => {
                 undelivered.push(tx.clone());
                 DeliveryOutcome::Unreachable(cause)

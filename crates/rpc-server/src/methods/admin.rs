@@ -2,8 +2,8 @@
 
 use alloy_primitives::U128;
 use pool_service::Removal;
+use rpc_api::{RpcError, params};
 use serde_json::{Value, json};
-use state_adapter::{RpcError, params};
 
 use super::Params;
 use crate::render::Json;

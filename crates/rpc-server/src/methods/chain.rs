@@ -5,10 +5,10 @@ use std::sync::Arc;
 use alloy_eips::{BlockId, BlockNumberOrTag};
 use alloy_primitives::{Address, TxHash, U64};
 use pool_core::{Key, Tx};
+use rpc_api::{RpcError, params};
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::to_raw_value;
-use state_adapter::{RpcError, params};
 
 use super::{Method, Params};
 use crate::render::Json;

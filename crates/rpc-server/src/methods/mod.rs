@@ -6,8 +6,8 @@ mod pages;
 mod send;
 
 use alloy_primitives::{Address, TxHash, U64};
+use rpc_api::{RpcError, params};
 use serde_json::value::RawValue;
-use state_adapter::{RpcError, params};
 
 pub(crate) use self::send::{raw_transaction, send_result};
 use crate::dispatch::Caller;
@@ -250,7 +250,7 @@ impl Caller<'_> {
             Method::Mine => {
                 let miner = api.miner.as_ref().ok_or_else(|| error::no_such_method(name))?;
                 no_arguments()?;
-                Box::pin(miner.mine()).await.map_err(error::internal)?;
+                miner().await.map_err(error::internal)?;
                 Json::of(&U64::ZERO)
             }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use alloy_consensus::Transaction;
 use alloy_primitives::{Address, FixedBytes, U64};
 use pool_core::{Best, Key, Page, Query, Tx};
+use rpc_api::{RpcError, params};
 use serde::Deserialize;
-use state_adapter::{RpcError, blocking, params};
+use state_adapter::blocking;
 
 use super::Params;
 use crate::render::{Json, StateName};

@@ -7,8 +7,8 @@ use alloy_primitives::{TxHash, U64, hex};
 use jsonrpsee::types::ErrorObject;
 use pool_core::{Refusal, State};
 use pool_service::{Event, Rejected, SendError};
+use rpc_api::{RpcError, params};
 use serde::Deserialize;
-use state_adapter::{RpcError, params};
 
 use super::Params;
 use crate::Api;
@@ -97,8 +97,8 @@ impl Api {
             if !state.is_pooled() {
                 return Some(state);
             }
-            while let Ok(stretch) = events.next().await {
-                let exit = stretch.iter().find_map(|(_, event)| match event {
+            while let Ok(batch) = events.next().await {
+                let exit = batch.iter().find_map(|(_, event)| match event {
                     Event::Tx(event) if event.hash == hash && !event.state.is_pooled() => {
                         Some(event.state)
                     }

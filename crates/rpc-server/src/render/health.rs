@@ -42,15 +42,11 @@ impl HealthJson {
     pub(crate) fn of(service: &Service) -> Self {
         let (totals, head) = (service.totals(), service.head());
         let cause = service.readiness().err().map(|cause| cause.to_string());
-        let nodes = service.upstreams().into_iter().flat_map(|upstreams| upstreams.nodes());
-        let upstreams = nodes.map(|node| {
-            let health = node.health();
-            Upstream {
-                upstream: node.name().into(),
-                up: health.up,
-                block_number: health.height.map(U64::from),
-                error: health.last_error,
-            }
+        let upstreams = service.source().upstreams().into_iter().map(|health| Upstream {
+            upstream: health.name,
+            up: health.up,
+            block_number: health.height.map(U64::from),
+            error: health.last_error,
         });
         Self {
             ready: cause.is_none(),

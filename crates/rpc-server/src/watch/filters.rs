@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pool_service::Subscriber;
-use state_adapter::{RpcError, params};
+use rpc_api::{RpcError, params};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Id, Notices, STRETCH, Watch, new_id};
@@ -78,9 +78,9 @@ impl Api {
         notices.json.raw("[");
         let drained: Result<(), RpcError> = async {
             while notices.json.len() < self.limits.reply
-                && let Some(stretch) = events.try_next(STRETCH).map_err(error::cursor)?
+                && let Some(batch) = events.try_next(STRETCH).map_err(error::cursor)?
             {
-                watch.write(self, &stretch, &mut notices).await?;
+                watch.write(self, &batch, &mut notices).await?;
                 tokio::task::coop::consume_budget().await;
             }
             Ok(())

@@ -9,8 +9,8 @@ use alloy_primitives::B256;
 use alloy_rpc_types_eth::{Filter, Log};
 use backon::{ExponentialBuilder, Retryable};
 use parking_lot::Mutex;
+use rpc_api::RpcError;
 use serde_json::json;
-use state_adapter::RpcError;
 use tokio::sync::OnceCell;
 
 use super::Notices;

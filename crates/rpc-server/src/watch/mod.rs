@@ -8,9 +8,9 @@ mod subscriptions;
 use alloy_primitives::map::AddressSet;
 use alloy_primitives::{B128, U128};
 use alloy_rpc_types_eth::Filter;
-use pool_service::{Cursor, Event, Stretch, TxEvent};
+use pool_service::{Cursor, Event, EventBatch, TxEvent};
+use rpc_api::{RpcError, params};
 use serde::Deserialize;
-use state_adapter::{RpcError, params};
 use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::filters::Filters;
@@ -104,10 +104,10 @@ impl Watch {
     async fn write(
         &mut self,
         api: &Api,
-        stretch: &Stretch,
+        batch: &EventBatch,
         out: &mut Notices<'_>,
     ) -> Result<(), RpcError> {
-        for (cursor, event) in stretch.iter() {
+        for (cursor, event) in batch.iter() {
             match (&mut *self, event) {
                 (Self::Pending { full }, Event::Tx(event)) => match event.newly_pending() {
                     Some(tx) if *full => out.push(|json| _ = json.transaction(tx)),

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures_util::stream::{self, AbortHandle, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use pool_service::Subscriber;
+use rpc_api::{RpcError, params};
 use serde_json::value::RawValue;
-use state_adapter::{RpcError, params};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::filters::id_argument;
@@ -78,7 +78,7 @@ impl Feed {
         let mut notices = Notices::new(&self.prefix, "}}");
         for _ in 0..BURST_STRETCHES {
             let written = match self.events.try_next(STRETCH) {
-                Ok(Some(stretch)) => self.watch.write(&self.api, &stretch, &mut notices).await,
+                Ok(Some(batch)) => self.watch.write(&self.api, &batch, &mut notices).await,
                 Ok(None) => break,
                 Err(missed) => Err(error::cursor(missed)),
             };

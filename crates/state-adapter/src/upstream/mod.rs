@@ -11,8 +11,6 @@ mod failover;
 mod follow;
 mod forks;
 mod mirror;
-#[cfg(feature = "testing")]
-pub mod mock;
 mod node;
 mod passthrough;
 mod redact;
@@ -28,7 +26,7 @@ use std::time::Duration;
 
 use alloy_eips::BlockNumHash;
 use alloy_genesis::ChainConfig;
-use alloy_primitives::{Address, B256, TxHash, U64};
+use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, FuturesUnordered};
@@ -44,14 +42,17 @@ use url::Url;
 
 use self::accounts::Accounts;
 use self::branch::Recent;
+use self::node::Node;
 use self::node::Status;
-pub use self::node::{Health, Node};
 pub use self::passthrough::PASSTHROUGH;
-pub use self::relay::Answer;
 use self::verify::{Verified, Verifier};
 use self::watcher::{Watcher, difference};
 use self::wire::{Call, CallError, parse};
-use crate::{ChainId, ChainSource, Priority, RpcError, SourceError, Updates, blocking};
+use crate::{
+    ChainId, ChainSource, Inclusion, IsKnown, Location, Priority, Sought, SourceError, Submitter,
+    Submitters, Updates, UpstreamHealth, blocking,
+};
+use rpc_api::RpcError;
 
 /// How long a question to all upstreams waits for the first answer.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
@@ -203,20 +204,6 @@ impl Upstreams {
         }
     }
 
-    /// The upstreams, in the order of their URLs.
-    pub fn nodes(&self) -> &[Arc<Node>] {
-        &self.nodes
-    }
-
-    /// The pending transactions of all upstreams, in bounded batches. `known` tells the hashes that
-    /// need no fetch. What the reader is too slow for is shed.
-    pub fn mirror(
-        self: Arc<Self>,
-        known: Arc<dyn Fn(&TxHash) -> bool + Send + Sync>,
-    ) -> BoxStream<'static, Vec<Signed>> {
-        mirror::mirror(self, known)
-    }
-
     /// The highest verified tip, and the first upstream that has it.
     fn best(&self) -> Option<(usize, Arc<Verified>)> {
         let tips = self.nodes.iter().enumerate().filter_map(|(i, node)| Some((i, node.tip()?)));
@@ -268,18 +255,19 @@ impl ChainSource for Upstreams {
         self.tip().filter(|_| any()).ok_or_else(|| self.all_down())
     }
 
-    async fn locate(&self, hashes: &[TxHash]) -> Result<Vec<Option<u64>>, SourceError> {
+    async fn locate(&self, sought: &[Sought]) -> Vec<Location> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Receipt {
-            block_number: Option<U64>,
-            block_hash: Option<B256>,
+            block_number: U64,
+            block_hash: B256,
+            status: Option<U64>,
         }
         let head = self.recent.read().head();
-        let mut heights = Vec::with_capacity(hashes.len());
-        for hashes in hashes.chunks(100) {
+        let mut locations = Vec::with_capacity(sought.len());
+        for sought in sought.chunks(100) {
             let calls: Vec<_> =
-                hashes.iter().map(|hash| Call::new("eth_getTransactionReceipt", [hash])).collect();
+                sought.iter().map(|tx| Call::new("eth_getTransactionReceipt", [tx.hash])).collect();
             let calls = &calls;
             let read = |node: Arc<Node>| async move {
                 // "Not mined" means nothing from a node that lags.
@@ -289,15 +277,39 @@ impl ChainSource for Upstreams {
                 let replies = node.batch(calls, Priority::Essential).await;
                 replies.into_iter().map(parse::<Option<Receipt>>).collect::<Result<Vec<_>, _>>()
             };
-            let receipts = self.insist(head, read).await?;
+            let Ok(receipts) = self.insist(head, read).await else { break };
             let recent = self.recent.read();
-            heights.extend(receipts.into_iter().map(|receipt| {
-                let Receipt { block_number, block_hash } = receipt?;
-                let block = BlockNumHash::new(block_number?.to(), block_hash?);
-                (recent.holds(block) != Some(false)).then_some(block.number)
+            locations.extend(receipts.into_iter().map(|receipt| {
+                let Some(Receipt { block_number, block_hash, status }) = receipt else {
+                    return Location::Absent { rival: None };
+                };
+                let (block, success) = (block_number.to(), status.map(|code| !code.is_zero()));
+                match recent.holds(BlockNumHash::new(block, block_hash)) {
+                    Some(false) => Location::Unknown,
+                    _ => Location::Mined(Inclusion { block, timestamp: None, success }),
+                }
             }));
         }
-        Ok(heights)
+        locations.resize(sought.len(), Location::Unknown);
+        locations
+    }
+
+    fn health(&self) -> Result<(), String> {
+        let answering = self.nodes.iter().any(|node| node.status() == Status::Up);
+        answering.then_some(()).ok_or_else(|| "no upstream is answering".into())
+    }
+
+    fn upstreams(&self) -> Vec<UpstreamHealth> {
+        self.nodes.iter().map(|node| node.health()).collect()
+    }
+
+    fn submitters(&self) -> Submitters {
+        let nodes = self.nodes.iter().map(|node| node.clone() as Arc<dyn Submitter>);
+        watch::channel(nodes.collect()).1
+    }
+
+    fn mirror(self: Arc<Self>, is_known: IsKnown) -> BoxStream<'static, Vec<Signed>> {
+        mirror::mirror(self, is_known)
     }
 
     async fn request(

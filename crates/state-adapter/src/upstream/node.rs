@@ -24,7 +24,8 @@ use super::redact::Secrets;
 use super::transport::{Failure, Sink, Transport};
 use super::verify::{BadBlock, Verified, identity};
 use super::wire::{self, Call, CallError, Envelope, Fault, Reply, parse};
-use crate::{ChainId, Priority, RpcError};
+use crate::{ChainId, Priority, UpstreamHealth};
+use rpc_api::RpcError;
 
 /// For one message and its reply.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
@@ -42,17 +43,6 @@ const MAX_MESSAGE: usize = 2 << 20;
 /// behind these.
 const MAX_SHEDDABLE: usize = 64;
 const MAX_ERROR_CHARS: usize = 1024;
-
-/// An upstream's state, for operators.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Health {
-    /// Whether it answers, and serves the right chain.
-    pub up: bool,
-    /// Its newest block that has been verified.
-    pub height: Option<u64>,
-    /// Its latest failure, until it next shows a new block or comes back up.
-    pub last_error: Option<String>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Status {
@@ -91,7 +81,7 @@ struct Throttle {
 }
 
 /// An upstream node or provider.
-pub struct Node {
+pub(super) struct Node {
     name: Arc<str>,
     secrets: Secrets,
     pub(super) transport: Transport,
@@ -136,17 +126,22 @@ impl Node {
     }
 
     /// `scheme://host:port`, with `#2` and so on where several upstreams share that.
-    pub fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn health(&self) -> Health {
+    pub(super) fn health(&self) -> UpstreamHealth {
         let View { status, tip, last_error, .. } = self.view();
-        Health { up: status == Status::Up, height: tip.map(|tip| tip.number()), last_error }
+        UpstreamHealth {
+            name: self.name().into(),
+            up: status == Status::Up,
+            height: tip.map(|tip| tip.number()),
+            last_error,
+        }
     }
 
     /// Changes each time the node becomes reachable, the first time included.
-    pub fn reconnects(&self) -> watch::Receiver<u64> {
+    pub(super) fn reconnects(&self) -> watch::Receiver<u64> {
         self.reconnects.subscribe()
     }
 
@@ -166,7 +161,7 @@ impl Node {
 
     pub(super) fn update(&self, change: impl FnOnce(&mut View)) {
         change(&mut self.view.lock());
-        let Health { up, height, .. } = self.health();
+        let UpstreamHealth { up, height, .. } = self.health();
         gauge!("txpool_upstream_up", &self.label()).set(f64::from(up));
         if let Some(height) = height {
             gauge!("txpool_upstream_height", &self.label()).set(height as f64);

@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 use super::Upstreams;
 use super::node::Node;
 use super::wire::{Call, CallError, lacks_state};
-use crate::params::{invalid, server_error};
-use crate::{Priority, RpcError, SourceError};
+use crate::{Priority, SourceError};
+use rpc_api::RpcError;
+use rpc_api::params::{invalid, server_error};
 
 /// `safe` is at most this far under the tip of a healthy chain, and may be anywhere above that.
 const SAFE_DEPTH: u64 = 32;

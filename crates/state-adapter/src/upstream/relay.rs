@@ -3,31 +3,34 @@
 use std::time::Duration;
 
 use alloy_primitives::Bytes;
+use async_trait::async_trait;
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::node::{Node, Status, TIMEOUT};
 use super::wire::{Call, CallError, is_already_known};
-use crate::Priority;
+use crate::{Answer, NodeRefusal, Priority, RefusalKind, Submitter};
 
 /// However many transactions there are, an offer ends after this long.
 const LONGEST_OFFER: Duration = Duration::from_secs(60);
 /// Answers are kept a chunk at a time, so that running out of time loses few of them.
 const CHUNK: usize = 100;
 
-/// What a node said to a transaction.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// It took the transaction, or already had it.
-    Accepted,
-    /// In the node's words.
-    Refused(String),
-    /// It gave no verdict, and may or may not have the transaction.
-    Unreachable(String),
-}
+#[async_trait]
+impl Submitter for Node {
+    fn name(&self) -> &str {
+        self.name()
+    }
 
-impl Node {
-    /// Offers raw transactions in order; one answer each. Waits out throttling; bounded in time.
-    pub async fn send_raw(&self, raws: &[Bytes]) -> Vec<Answer> {
+    fn is_down(&self) -> bool {
+        self.status() == Status::Down
+    }
+
+    fn reconnects(&self) -> watch::Receiver<u64> {
+        self.reconnects()
+    }
+
+    async fn submit(&self, raws: &[Bytes]) -> Vec<Answer> {
         let deadline = Instant::now() + LONGEST_OFFER;
         self.wait_until(TIMEOUT, || self.status() != Status::Unknown).await;
         let mut answers = Vec::with_capacity(raws.len());
@@ -47,7 +50,11 @@ impl Node {
             answers.extend(replies.into_iter().map(|reply| match reply {
                 Ok(_) => Answer::Accepted,
                 Err(CallError::Rpc(error)) if is_already_known(&error) => Answer::Accepted,
-                Err(CallError::Rpc(error)) => Answer::Refused(error.message().to_owned()),
+                Err(CallError::Rpc(error)) => Answer::Refused(NodeRefusal {
+                    code: error.code(),
+                    message: error.message().to_owned(),
+                    kind: RefusalKind::Unrecognised,
+                }),
                 Err(error) => Answer::Unreachable(error.to_string()),
             }));
         }

@@ -159,7 +159,13 @@ impl Verifier {
             size: None,
         };
         let announced = to_raw_value(&announced).map_err(|_| BadBlock::Malformed)?;
-        let block = Block { id: BlockNumHash::new(number, hash), header: announced, transactions };
+        let block = Block {
+            id: BlockNumHash::new(number, hash),
+            header: announced,
+            timestamp: header.timestamp,
+            transactions,
+            verified: !self.trust,
+        };
         Ok(Verified { header, block, signers: recover.then_some(touched), size: json.get().len() })
     }
 }

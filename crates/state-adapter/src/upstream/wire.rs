@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::RpcError;
+use rpc_api::RpcError;
 
 /// A method with its parameters.
 #[derive(Clone, Debug)]

@@ -7,10 +7,10 @@ use jsonrpsee::core::params::{ArrayParams, BatchRequestBuilder};
 use jsonrpsee::http_client::HttpClient;
 use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee::ws_client::{WsClient, WsClientBuilder};
+use rpc_api::RpcError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use state_adapter::RpcError;
 use url::Url;
 
 const DEFAULT_PORT: u16 = 8545;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use alloy_primitives::{Bytes, TxHash};
 use pool_service::{Running, Service, Store};
+use rpc_api::{RpcError, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_adapter::{RpcError, params};
 
 use super::input::Input;
 use super::rpc::{Connection, Endpoint};
@@ -74,8 +74,8 @@ pub(super) async fn import(
         settings.check()?;
         telemetry::start_logging(settings);
         let Opened { chain, store, .. } = open(settings).await?;
-        let mut running = Running::start(settings.service()?, store, chain).await?;
-        running.level().await?;
+        let mut running = Running::start(settings.service()?, store, chain.source()).await?;
+        running.synced().await?;
         let sent = Destination::Own(running.service()).send_all(input, count).await;
         running.stop().await?;
         sent?;

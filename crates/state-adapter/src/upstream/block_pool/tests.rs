@@ -32,7 +32,13 @@ fn id(branch: u8, number: u64) -> BlockNumHash {
 
 fn block(branch: u8, number: u64, size: usize) -> Arc<Verified> {
     let header = Header { number, parent_hash: id(branch, number - 1).hash, ..Header::default() };
-    let block = Block { id: id(branch, number), header: Box::default(), transactions: Vec::new() };
+    let block = Block {
+        id: id(branch, number),
+        header: Box::default(),
+        timestamp: 0,
+        transactions: Vec::new(),
+        verified: true,
+    };
     Arc::new(Verified { header, block, signers: None, size })
 }
 

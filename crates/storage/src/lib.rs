@@ -8,6 +8,7 @@
 mod recover;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::RangeBounds;
@@ -15,10 +16,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use parking_lot::Mutex;
 
 use self::recover::{COMMIT_KEY, Database, Witness};
-use crate::ChainId;
 
 /// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
 /// 256 pages in memory however small its cache is, so larger pieces cost memory.
@@ -39,7 +40,7 @@ pub enum DiskError {
     )]
     NewerFormat { path: PathBuf, found: u32, known: u32 },
     #[error("{} belongs to {found}, not {wanted}; choose another --datadir", path.display())]
-    OtherChain { path: PathBuf, found: String, wanted: String },
+    OtherOwner { path: PathBuf, found: String, wanted: String },
     #[error("{} is damaged ({cause}); restore it from a backup, or move it away", path.display())]
     Damaged { path: PathBuf, cause: String },
     #[error("cannot use {}: {source}", path.display())]
@@ -126,36 +127,40 @@ impl Disk {
         self.database.lock().as_mut().map(work).ok_or_else(closed)
     }
 
-    /// The chain that the store belongs to, or `None` for a new store.
-    pub fn chain(&self, format: u32) -> Result<Option<ChainId>, DiskError> {
+    /// Whom the store belongs to, or `None` for a new store. Fails if it is newer than `format`.
+    pub fn owner<T: BorshDeserialize>(&self, format: u32) -> Result<Option<T>, DiskError> {
         let Some(label) = self.get(LABEL_KEY)? else { return Ok(None) };
         let mut label = &label[..];
-        let found: u32 = self.parsed(borsh::BorshDeserialize::deserialize(&mut label))?;
+        let found = self.parsed(u32::deserialize(&mut label))?;
         if found > format {
             return Err(DiskError::NewerFormat { path: self.path.clone(), found, known: format });
         }
         self.parsed(borsh::from_slice(label)).map(Some)
     }
 
-    /// Labels a new store with its `format` and `chain`, or checks an old one's label against them.
-    pub fn claim(&self, format: u32, chain: ChainId) -> Result<(), DiskError> {
-        let Some(found) = self.chain(format)? else {
-            let mut batch = self.begin()?;
-            batch.insert(LABEL_KEY, &self.parsed(borsh::to_vec(&(format, chain)))?);
-            return self.commit(batch);
-        };
-        let other_genesis = found.genesis.zip(chain.genesis).is_some_and(|(a, b)| a != b);
-        if found.id == chain.id && !other_genesis {
-            return Ok(());
+    /// Labels a new store with its `format` and `owner`, or checks that an old store's owner `is_same`.
+    pub fn claim<T: BorshSerialize + BorshDeserialize + Display>(
+        &self,
+        format: u32,
+        owner: &T,
+        is_same: impl FnOnce(&T, &T) -> bool,
+    ) -> Result<(), DiskError> {
+        match self.owner(format)? {
+            Some(found) if is_same(&found, owner) => Ok(()),
+            Some(found) => Err(DiskError::OtherOwner {
+                path: self.path.clone(),
+                found: found.to_string(),
+                wanted: owner.to_string(),
+            }),
+            None => {
+                let mut batch = self.begin()?;
+                batch.insert(LABEL_KEY, &self.parsed(borsh::to_vec(&(format, owner)))?);
+                self.commit(batch)
+            }
         }
-        let [found, wanted] = [found, chain].map(|chain| match chain.genesis {
-            Some(genesis) => format!("chain {} with genesis {genesis}", chain.id),
-            None => format!("chain {}", chain.id),
-        });
-        Err(DiskError::OtherChain { path: self.path.clone(), found, wanted })
     }
 
-    /// Applies `batch`, and returns once a sync covers it. After an error its fate is unknown.
+    /// Applies `batch`, and returns once a sync covers it. After an error its outcome is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
         let (db, log, number) = self.with_database(|database| {
             database.commits += 1;

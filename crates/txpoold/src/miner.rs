@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use embedded_chain::{ChainError, EmbeddedChain, Seal};
+use pool_service::Service;
+use state_adapter::blocking;
 use tokio::sync::Mutex;
 
-use crate::{Service, blocking};
-
-pub struct Miner {
+pub(crate) struct Miner {
     service: Arc<Service>,
     chain: Arc<EmbeddedChain>,
     /// The newest sealed block. Locked from choosing a block's transactions until it is sealed.
@@ -16,17 +16,17 @@ pub struct Miner {
 }
 
 impl Miner {
-    pub fn new(service: Arc<Service>, chain: Arc<EmbeddedChain>) -> Self {
+    pub(crate) fn new(service: Arc<Service>, chain: Arc<EmbeddedChain>) -> Self {
         Self { service, chain, sealed: Arc::default() }
     }
 
     /// Seals a block, even an empty one, and returns once the pool has applied it.
-    pub async fn mine(&self) -> Result<(), ChainError> {
+    pub(crate) async fn mine(&self) -> Result<(), ChainError> {
         self.seal(Seal::Always).await
     }
 
     /// Seals a block every `period` in which there is something to seal.
-    pub async fn run(&self, period: Duration) {
+    pub(crate) async fn run(&self, period: Duration) {
         loop {
             tokio::time::sleep(period).await;
             if self.service.counts().0 > 0
@@ -41,8 +41,7 @@ impl Miner {
         let mut sealed = self.sealed.clone().lock_owned().await;
         // The caller that sealed the last block may have hung up before it was applied.
         self.service.wait_for_block(*sealed).await;
-        // Mining is relaying: only what a sync covers may go into a block.
-        let mut best = self.service.write_durably(|state| state.pool.best()).await;
+        let mut best = self.service.best_durable().await;
         let chain = self.chain.clone();
         let newest = blocking(move || {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
@@ -51,7 +50,7 @@ impl Miner {
         });
         self.service.wait_for_block(newest.await?).await;
         // So that a filter polled next has the block's events.
-        self.service.write_durably(|_| ()).await;
+        self.service.flush().await;
         Ok(())
     }
 }
