@@ -39,9 +39,8 @@ fn check_call<'a>(method: &Value, params: impl Iterator<Item = &'a Value>, resul
 #[test]
 fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
     let own = rpc_server::Method::VARIANTS;
-    for (chain, other) in
-        [(embedded_chain::METHODS, "upstream"), (state_adapter::upstream::PASSTHROUGH, "embedded")]
-    {
+    let passed: Vec<_> = rpc_api::methods().map(|method| method.name).collect();
+    for (chain, other) in [(embedded_chain::METHODS, "upstream"), (&passed, "embedded")] {
         let is_served = |method: &&Value| !names(items(&method["tags"]), "name").contains(other);
         let mut specified = names(items(&SPEC["methods"]).filter(is_served), "name");
         specified.insert("evm_mine");

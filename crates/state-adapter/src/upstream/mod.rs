@@ -44,7 +44,6 @@ use self::accounts::Accounts;
 use self::branch::Recent;
 use self::node::Node;
 use self::node::Status;
-pub use self::passthrough::PASSTHROUGH;
 use self::verify::{Verified, Verifier};
 use self::watcher::{Watcher, difference};
 use self::wire::{Call, CallError, parse};

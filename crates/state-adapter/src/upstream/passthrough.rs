@@ -16,74 +16,18 @@ use super::Upstreams;
 use super::node::Node;
 use super::wire::{Call, CallError, lacks_state};
 use crate::{Priority, SourceError};
-use rpc_api::RpcError;
 use rpc_api::params::{invalid, server_error};
+use rpc_api::{Pin, RpcError};
 
 /// `safe` is at most this far under the tip of a healthy chain, and may be anywhere above that.
 const SAFE_DEPTH: u64 = 32;
-
-/// How a method relates to the head.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    /// It names no block.
-    Plain,
-    /// It reads the state of the block at this position of its parameters.
-    State(usize),
-    /// The same, but some nodes take no block hash there.
-    StateByNumber(usize),
-    /// Its first parameter is a block.
-    Block,
-    /// It finds something by hash, and the result says in which block.
-    Lookup,
-    FeeHistory,
-    Logs,
-}
-
-macro_rules! allowlist {
-    ($($method:literal => $kind:expr,)*) => {
-        /// The methods that are passed to an upstream. None signs, mines, traces or administers.
-        pub const PASSTHROUGH: &[&str] = &[$($method),*];
-        const KINDS: &[Kind] = &[$($kind),*];
-    };
-}
-
-allowlist! {
-    "eth_blobBaseFee" => Kind::Plain,
-    "eth_call" => Kind::State(1),
-    "eth_config" => Kind::Plain,
-    "eth_createAccessList" => Kind::StateByNumber(1),
-    "eth_estimateGas" => Kind::StateByNumber(1),
-    "eth_feeHistory" => Kind::FeeHistory,
-    "eth_gasPrice" => Kind::Plain,
-    "eth_getBalance" => Kind::State(1),
-    "eth_getBlockByHash" => Kind::Lookup,
-    "eth_getBlockByNumber" => Kind::Block,
-    "eth_getBlockReceipts" => Kind::Block,
-    "eth_getBlockTransactionCountByHash" => Kind::Lookup,
-    "eth_getBlockTransactionCountByNumber" => Kind::Block,
-    "eth_getCode" => Kind::State(1),
-    "eth_getLogs" => Kind::Logs,
-    "eth_getProof" => Kind::State(2),
-    "eth_getRawTransactionByHash" => Kind::Lookup,
-    "eth_getStorageAt" => Kind::State(2),
-    "eth_getTransactionByBlockHashAndIndex" => Kind::Lookup,
-    "eth_getTransactionByBlockNumberAndIndex" => Kind::Block,
-    "eth_getTransactionByHash" => Kind::Lookup,
-    "eth_getTransactionCount" => Kind::State(1),
-    "eth_getTransactionReceipt" => Kind::Lookup,
-    "eth_getUncleCountByBlockHash" => Kind::Lookup,
-    "eth_getUncleCountByBlockNumber" => Kind::Block,
-    "eth_maxPriorityFeePerGas" => Kind::Plain,
-    "eth_simulateV1" => Kind::State(1),
-    "net_version" => Kind::Plain,
-}
 
 type Answer = Result<Box<RawValue>, RpcError>;
 
 /// A call that is ready for an upstream.
 struct Pinned {
     call: Call,
-    kind: Kind,
+    kind: Pin,
     /// Whether `null` can only mean that the node lags.
     must_exist: bool,
 }
@@ -105,19 +49,20 @@ impl Upstreams {
         params: Option<&RawValue>,
         head: &Head,
     ) -> Option<Answer> {
-        let index = PASSTHROUGH.iter().position(|allowed| *allowed == method)?;
+        let method = rpc_api::method(method)?;
+        let kind = method.pin?;
         let params = params.map_or(Ok(None), |json| serde_json::from_str(json.get()));
         let Ok(params) = params.map(Option::unwrap_or_default) else {
             return Some(Err(invalid("non-array args")));
         };
         let head = BlockNumHash::new(head.number, head.hash);
-        Some(self.answer(PASSTHROUGH[index], KINDS[index], params, head).await)
+        Some(self.answer(method.name, kind, params, head).await)
     }
 
     async fn answer(
         &self,
         method: &'static str,
-        kind: Kind,
+        kind: Pin,
         params: Vec<Value>,
         head: BlockNumHash,
     ) -> Answer {
@@ -133,7 +78,7 @@ impl Upstreams {
         };
         let mut outcome = ask(head).await;
         // Far behind, the head's state is pruned everywhere, and the tip's is the nearest there is.
-        if matches!((kind, &outcome), (Kind::State(_) | Kind::StateByNumber(_), Err((_, Some(_)))))
+        if matches!((kind, &outcome), (Pin::State(_) | Pin::StateByNumber(_), Err((_, Some(_)))))
             && let Some((_, tip)) =
                 self.best().filter(|(_, tip)| tip.number() > head.number + SAFE_DEPTH)
         {
@@ -152,14 +97,14 @@ impl Upstreams {
     fn pin(
         &self,
         method: &'static str,
-        kind: Kind,
+        kind: Pin,
         mut params: Vec<Value>,
         head: BlockNumHash,
     ) -> Result<Pinned, Answer> {
         let mut must_exist = false;
         match kind {
-            Kind::Plain => {}
-            Kind::State(index) | Kind::StateByNumber(index) => {
+            Pin::Plain => {}
+            Pin::State(index) | Pin::StateByNumber(index) => {
                 if params.len() == index {
                     params.push(Value::Null);
                 }
@@ -168,7 +113,7 @@ impl Upstreams {
                         Some(height) if height > head.number => {
                             return Err(Err(server_error("header not found")));
                         }
-                        Some(height) if height == head.number && kind == Kind::State(index) => {
+                        Some(height) if height == head.number && kind == Pin::State(index) => {
                             *block = json!({ "blockHash": head.hash });
                         }
                         Some(height) => *block = json!(U64::from(height)),
@@ -176,7 +121,7 @@ impl Upstreams {
                     }
                 }
             }
-            Kind::Block => {
+            Pin::Block => {
                 if let Some(block) = params.first_mut()
                     && let Some(height) = self.height(block, head)
                 {
@@ -192,20 +137,20 @@ impl Upstreams {
                     }
                 }
             }
-            Kind::Lookup => {
+            Pin::Lookup => {
                 let hash = params.first().and_then(|hash| B256::deserialize(hash).ok());
                 // Not every node serves raw transactions.
                 must_exist = method != "eth_getRawTransactionByHash"
                     && hash.is_some_and(|hash| self.recent.read().has_mined(&hash, head.number));
             }
-            Kind::FeeHistory => {
+            Pin::FeeHistory => {
                 if let Some(block) = params.get_mut(1)
                     && let Some(height) = self.height(block, head)
                 {
                     *block = json!(U64::from(height.min(head.number)));
                 }
             }
-            Kind::Logs => {
+            Pin::Logs => {
                 if let Some(Value::Object(filter)) = params.first_mut()
                     && filter.get("blockHash").is_none_or(Value::is_null)
                 {
@@ -259,7 +204,7 @@ impl Upstreams {
     ) -> Result<Answer, CallError> {
         let lags = || CallError::Failed(format!("it does not have block {} yet", head.number));
         let has_head = self.has_block(&node, head);
-        if pinned.kind == Kind::Logs && !has_head {
+        if pinned.kind == Pin::Logs && !has_head {
             return Err(lags());
         }
         let json = match node.call(pinned.call.clone(), Priority::Sheddable).await {
@@ -271,7 +216,7 @@ impl Upstreams {
             Err(CallError::Rpc(error)) => return Ok(Err(error)),
             Err(error) => return Err(error),
         };
-        if !matches!(pinned.kind, Kind::Block | Kind::Lookup | Kind::Logs) {
+        if !matches!(pinned.kind, Pin::Block | Pin::Lookup | Pin::Logs) {
             return Ok(Ok(json));
         }
         // A list is of receipts or logs, in order: its last item is from its newest block.
@@ -286,7 +231,7 @@ impl Upstreams {
         let is_beyond = height.is_some_and(|height| height > U64::from(head.number));
         // The pool's own view is that a mined transaction has a block.
         let is_absent = json.get() == "null"
-            || (pinned.kind == Kind::Lookup && pinned.must_exist && height.is_none());
+            || (pinned.kind == Pin::Lookup && pinned.must_exist && height.is_none());
         if is_absent || is_astray {
             let another_has_head = || self.nodes.iter().any(|other| self.has_block(other, head));
             if pinned.must_exist || (!has_head && another_has_head()) {
@@ -295,8 +240,8 @@ impl Upstreams {
         }
         // Logs that are asked for by block hash may be those of a block that was reorged out.
         Ok(Ok(match pinned.kind {
-            Kind::Logs if is_beyond => to_raw_value(&[(); 0]).unwrap_or_default(),
-            Kind::Block | Kind::Lookup if is_beyond || is_astray => Box::default(),
+            Pin::Logs if is_beyond => to_raw_value(&[(); 0]).unwrap_or_default(),
+            Pin::Block | Pin::Lookup if is_beyond || is_astray => Box::default(),
             _ => json,
         }))
     }
