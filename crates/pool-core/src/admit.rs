@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use alloy_consensus::Transaction;
+use alloy_primitives::map::AddressSet;
 
 use crate::pool::{Entry, sender_mut};
 use crate::sender::Sender;
@@ -82,6 +83,31 @@ impl Pool {
         self.judge(tx, origin, account).map(drop)
     }
 
+    /// Sets whether the transaction at `key` is replaced only by one that pays more, as each is at
+    /// first. The rule protects nodes from churn, so it has no point while none holds the transaction.
+    pub fn require_bump(&mut self, key: Key, required: bool) {
+        // Looking first spares a copy of the map's path while a snapshot shares it.
+        if self.entries.get(&key).is_some_and(|entry| entry.needs_bump != required) {
+            self.entries[&key].needs_bump = required;
+        }
+    }
+
+    /// Makes `locals` the senders that are local however they come. One that is no longer named stays
+    /// local while it has something pooled.
+    pub fn set_locals(&mut self, locals: AddressSet, now: Time) -> Changes {
+        self.config.locals = locals;
+        let mut pooled: Vec<_> = (self.config.locals.iter())
+            .filter_map(|address| Some((*address, self.account(address)?)))
+            .collect();
+        pooled.sort_unstable_by_key(|(address, _)| *address);
+        self.operate(now, |pool| {
+            for (address, account) in pooled {
+                pool.enrol(address, account, true);
+                pool.settle(address);
+            }
+        })
+    }
+
     fn judge(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
         let stranger;
         let sender = match self.senders.get(&tx.sender()) {
@@ -91,6 +117,8 @@ impl Pool {
                 &stranger
             }
         };
+        let with_reserved = self.reserved.apply_to(&tx.sender(), sender);
+        let sender = with_reserved.as_ref().unwrap_or(sender);
         let local = sender.local || self.config.makes_local(&tx.sender(), origin);
         let replaces = if sender.count > 0 { self.entries.get(&tx.key()) } else { None };
         let newcomer = Newcomer { tx, sender, replaces, origin, local };
@@ -117,7 +145,7 @@ impl Pool {
             self.check_delegation(&newcomer)?;
         }
         check_blob_rules(&newcomer)?;
-        if let Some(old) = replaces {
+        if let Some(old) = replaces.filter(|old| old.needs_bump) {
             check_bump(tx, self.config.replacement_bid(&old.tx))?;
         }
         self.check_blob_room(&newcomer)?;
@@ -190,7 +218,8 @@ impl Pool {
         let held = |origin, tx: &Tx| if origin == Origin::Rpc { tx.blob_bytes() } else { 0 };
         let freed = newcomer.replaces.map_or(0, |old| held(old.origin, &old.tx));
         let growth = held(newcomer.origin, newcomer.tx).saturating_sub(freed);
-        fits(self.tx_index.blob_bytes, growth, self.config.blob_cap, Limit::BlobData)
+        let used = self.tx_index.blob_bytes + self.reserved.total.blob_bytes;
+        fits(used, growth, self.config.blob_cap, Limit::BlobData)
     }
 
     /// Locals are bounded by refusing newcomers, never by dropping what was acknowledged.
@@ -203,7 +232,8 @@ impl Pool {
             let others = self.entries_from(tx.sender(), 0).filter(|e| e.tx.nonce() != tx.nonce());
             growth = tx.size() + others.map(|entry| entry.tx.size()).sum::<usize>();
         }
-        fits(self.tx_index.local_bytes, growth, self.config.local_cap, Limit::LocalCap)
+        let used = self.tx_index.local_bytes + self.reserved.total.local_bytes;
+        fits(used, growth, self.config.local_cap, Limit::LocalCap)
     }
 
     /// What cannot be mined costs its sender nothing, so it gets a share of the room and no more.

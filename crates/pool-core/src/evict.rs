@@ -103,9 +103,9 @@ impl Pool {
     /// The remotes that must go for `newcomer` to fit, if it outbids them all.
     pub(crate) fn choose_victims(&self, newcomer: &Newcomer) -> Result<Vec<Key>, Refusal> {
         let (tx, growth) = (newcomer.tx, newcomer.growth(Tx::slots));
-        let room = self.config.remote_capacity().saturating_sub(self.tx_index.remote_slots);
-        let mut missing = growth.saturating_sub(room);
-        if missing == 0 {
+        let needed = self.tx_index.remote_slots + self.reserved.total.remote_slots + growth;
+        let mut missing = needed.saturating_sub(self.config.remote_capacity());
+        if growth == 0 || missing == 0 {
             return Ok(Vec::new());
         }
         // It is mined no sooner than the lower nonces, so it is worth no more than the cheapest of
@@ -147,10 +147,8 @@ impl Pool {
         if !newcomer.is_gapped() {
             let largest = index.remotes_by_pending.last().map_or(0, |(pending, _)| *pending);
             let over_share = sender.pending() >= config.account_slots.max(largest);
-            return refuse_if(
-                over_share && index.remote_pending >= config.global_slots,
-                Limit::AccountSlots,
-            );
+            let pending = index.remote_pending + self.reserved.total.remote_pending;
+            return refuse_if(over_share && pending >= config.global_slots, Limit::AccountSlots);
         }
         if self.entries_from(tx.sender(), tx.nonce()).next().is_some() {
             return Ok(());

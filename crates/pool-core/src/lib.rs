@@ -48,6 +48,7 @@ mod invariants;
 mod pool;
 mod read;
 mod refusal;
+mod reserve;
 mod sender;
 mod share;
 #[cfg(feature = "testing")]

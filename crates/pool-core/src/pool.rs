@@ -12,6 +12,7 @@ use alloy_primitives::map::{AddressMap, B256Map};
 use imbl::OrdMap;
 
 use crate::index::{SenderIndex, TxIndex};
+use crate::reserve::Reserved;
 use crate::sender::Sender;
 use crate::{
     Account, Change, Changes, Config, Head, Key, Origin, Reason, Saved, State, Step, Time, Tx,
@@ -29,6 +30,7 @@ pub struct Pool {
     pub(crate) senders: AddressMap<Box<Sender>>,
     pub(crate) tx_index: TxIndex,
     pub(crate) sender_index: SenderIndex,
+    pub(crate) reserved: Reserved,
     /// Orders arrivals and heartbeats that share a millisecond.
     serial: u64,
     /// The time of the operation under way, and what it has done so far.
@@ -45,6 +47,8 @@ pub(crate) struct Entry {
     /// The rule of the head that keeps it out of a block. Only a local outlives one.
     pub(crate) barred: Option<Reason>,
     pub(crate) reported: Reported,
+    /// Whether a replacement must pay more.
+    pub(crate) needs_bump: bool,
 }
 
 /// What the stream of changes last said of an entry.
@@ -77,6 +81,7 @@ impl Pool {
             senders: AddressMap::default(),
             tx_index: TxIndex::default(),
             sender_index: SenderIndex::default(),
+            reserved: Reserved::default(),
             serial: 0,
             now: Time::default(),
             changes: Changes::new(),
@@ -155,6 +160,7 @@ impl Pool {
             arrived_at: self.now,
             barred,
             reported: Reported::NotYet(step),
+            needs_bump: true,
         };
         let sender = sender_mut(&mut self.senders, key.sender);
         sender.charge(&entry.tx);

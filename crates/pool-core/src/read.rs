@@ -79,8 +79,9 @@ pub struct Page {
     pub next: Option<Key>,
 }
 
-/// How many transactions a page may pass over where no one index serves all of its filters.
-const PAGE_SCAN_LIMIT: usize = 20_000;
+/// How many transactions a page may pass over where no one index serves all of its filters. It bounds
+/// how long the pool is held; a caller that wants a full page asks for the next.
+const PAGE_SCAN_LIMIT: usize = 1000;
 
 impl Pool {
     /// The newest block that has been applied.
@@ -124,6 +125,11 @@ impl Pool {
     /// The pool's copy of the account of a sender that has something pooled.
     pub fn account(&self, sender: &Address) -> Option<Account> {
         self.senders.get(sender).map(|sender| sender.account)
+    }
+
+    /// Whether one of `sender`'s transactions came this way.
+    pub fn has_origin(&self, sender: Address, origin: Origin) -> bool {
+        self.entries_from(sender, 0).any(|entry| entry.origin == origin)
     }
 
     /// The nonce after the pending run of a sender that has something pooled.

@@ -172,6 +172,13 @@ pub enum Limit {
     SenderUnminable,
     #[error("blobs are at --blobpool.datacap; wait for a block")]
     BlobData,
+    #[error(
+        "too many replaced versions wait for their nonces to be used; replace only the first nonce, \
+         or wait for a block"
+    )]
+    Versions,
+    #[error("transactions that wait for finality are at --txpool.unfinalcap; check the upstreams")]
+    Unfinal,
 }
 
 fn ether(wei: &Wei) -> f64 {

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::Address;
 use alloy_primitives::map::AddressSet;
 
 use crate::pool::sender_mut;
-use crate::{Account, Changes, Origin, Pool, Refusal, State, Step, Time, Tx};
+use crate::{Account, Changes, Key, Origin, Pool, Refusal, State, Step, Time, Tx};
 
 /// What a pool would become with more local sends. It copies only the senders that it is shown.
 #[derive(Debug)]
@@ -23,13 +24,34 @@ impl Trial<'_> {
     /// Admits `tx` from a client to the trial alone, and returns its sender's next nonce. The sender
     /// must be local, or become so by this.
     pub fn add(&mut self, tx: Arc<Tx>, account: Account) -> Result<u64, Refusal> {
-        let (address, now) = (tx.sender(), self.original.now);
+        let address = self.copy_sender(&tx);
+        self.draft.add(tx, Origin::Rpc, account, self.original.now)?;
+        Ok(self.draft.senders[&address].run_end)
+    }
+
+    /// Like [`Self::add`], but only [reserves](Pool::reserve) its room.
+    pub fn reserve(&mut self, tx: &Tx, account: Account) -> Result<(), Refusal> {
+        self.copy_sender(tx);
+        self.draft.check(tx, Origin::Rpc, account).map(|()| self.draft.reserve(tx, true))
+    }
+
+    /// The highest nonce that `sender` has reserved, in the pool or in the trial.
+    pub fn last_reserved(&self, sender: &Address) -> Option<u64> {
+        self.draft.last_reserved(sender)
+    }
+
+    /// Whether room is reserved at `key`, in the pool or in the trial.
+    pub fn is_reserved(&self, key: Key) -> bool {
+        self.draft.is_reserved(key)
+    }
+
+    fn copy_sender(&mut self, tx: &Tx) -> Address {
+        let address = tx.sender();
         if self.copied.insert(address) {
             let sender = self.original.senders.get(&address);
             self.draft.senders.extend(sender.map(|sender| (address, sender.clone())));
         }
-        self.draft.add(tx, Origin::Rpc, account, now)?;
-        Ok(self.draft.senders[&address].run_end)
+        address
     }
 }
 
@@ -40,18 +62,27 @@ impl Pool {
         draft.entries = self.entries.clone();
         draft.tx_index = self.tx_index.totals();
         draft.sender_index = self.sender_index.totals();
+        draft.reserved = self.reserved.clone();
         Trial { original: self, draft, copied: AddressSet::default() }
     }
 
-    /// Takes in a local that another pool has admitted, whatever its price and whatever the limits.
+    /// Takes in a client's transaction that was accepted earlier or by another pool, whatever its
+    /// price. A `local` one ignores the limits, and for a remote they evict the usual victims.
     /// `account` serves if its sender has nothing pooled.
-    pub fn insert_replicated(&mut self, tx: Arc<Tx>, account: Account, now: Time) -> Changes {
+    pub fn insert_accepted(
+        &mut self,
+        tx: Arc<Tx>,
+        local: bool,
+        account: Account,
+        now: Time,
+    ) -> Changes {
         let key = tx.key();
         self.operate(now, |pool| {
-            pool.enrol(key.sender, account, true);
+            pool.enrol(key.sender, account, local);
+            let local = pool.is_local(&key.sender);
             match pool.entries.get(&key).filter(|held| held.tx == tx).map(|held| held.origin) {
                 Some(Origin::Rpc) => {}
-                Some(Origin::Mirror) => pool.adopt(key, true, Some(Origin::Rpc)),
+                Some(Origin::Mirror) => pool.adopt(key, local, Some(Origin::Rpc)),
                 None => {
                     pool.take(key, State::Replaced(tx.hash()));
                     if pool.bar(&tx).is_some() {
@@ -62,6 +93,7 @@ impl Pool {
                 }
             }
             pool.settle(key.sender);
+            pool.enforce_limits(Some(key));
         })
     }
 }

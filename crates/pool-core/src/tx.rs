@@ -1,5 +1,6 @@
 //! From bytes to a transaction with a known sender. Nothing here needs the pool or its lock.
 
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 
 use alloy_consensus::crypto::SECP256K1N_HALF;
@@ -97,6 +98,7 @@ pub struct Tx {
     signed: Signed,
     sender: Address,
     size: u32,
+    received_at: Option<NonZeroU64>,
     authorities: Box<[Address]>,
     checksummed_recipient: OnceLock<AddressChecksumBuffer>,
     /// The fork whose checks of content it has passed. They read all of its data.
@@ -134,10 +136,22 @@ impl Tx {
             signed,
             sender,
             size,
+            received_at: None,
             authorities,
             checksummed_recipient: OnceLock::new(),
             sound_under: None,
         }
+    }
+
+    /// Notes when it was received, in Unix seconds.
+    #[must_use]
+    pub fn received(self, at: u64) -> Self {
+        Self { received_at: NonZeroU64::new(at), ..self }
+    }
+
+    /// When it was received, in Unix seconds, if that was noted.
+    pub fn received_at(&self) -> Option<u64> {
+        self.received_at.map(NonZeroU64::get)
     }
 
     /// The transaction's fields and signature.

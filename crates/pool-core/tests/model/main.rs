@@ -103,7 +103,7 @@ impl Run {
         let outcome = match tried {
             // Some come the way that they do in a cluster, which must end the same.
             Some(Ok(_)) if tx.fee_cap().is_multiple_of(2) && self.pool.get(tx.key()).is_none() => {
-                Ok(self.pool.insert_replicated(tx.clone(), account, self.model.now))
+                Ok(self.pool.insert_accepted(tx.clone(), true, account, self.model.now))
             }
             _ => self.pool.add(tx.clone(), origin, account, self.model.now),
         };

@@ -5,5 +5,6 @@ mod chain;
 mod fixture;
 mod limits;
 mod nonces;
+mod reservations;
 mod types;
 mod validity;

@@ -111,7 +111,7 @@ impl State {
             Some(ours) => ours == basis.account,
             None => basis.read_at == Some(head.hash),
         };
-        let changes = self.pool.insert_replicated(tx.clone(), basis.account, now);
+        let changes = self.pool.insert_accepted(tx.clone(), true, basis.account, now);
         self.record(changes);
         if !is_current {
             // The refresh also tells the fate of a transaction whose nonce is already used here.
