@@ -2,56 +2,38 @@
 //!
 //! sled 0.34's `flush` only calls `sync_file_range`, which covers neither a file's size nor the
 //! drive's cache, and nothing ever syncs `conf`, the files in `blobs/` or a folder. So a commit ends
-//! with our own `fdatasync` of the log file, and values are kept so small that no page spills into
-//! `blobs/`, where recovery would skip a lost one without a word.
+//! with our own `fdatasync` of the log file, and values are split into pieces so small that sled
+//! moves no page to `blobs/`, where its recovery would silently skip a lost one.
+//!
+//! A store that cannot be written, since a commit failed or it was opened on a full disk, still serves
+//! reads. Each [`Disk::begin`] then checks whether the disk works again, and if so reopens the store.
 
-mod recover;
+mod database;
+mod error;
+mod files;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, io};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use parking_lot::Mutex;
 
-use self::recover::{COMMIT_KEY, Database, Witness};
+use crate::database::{COMMIT_KEY, Database};
+pub use crate::error::DiskError;
+pub use crate::files::sync_path;
+use crate::witness::Witness;
 
 /// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
 /// 256 pages in memory however small its cache is, so larger pieces cost memory.
 const PIECE_SIZE: usize = 4 << 10;
-/// After a failure, the store is opened afresh only once this much can be written beside it.
-const PROBE_SIZE: usize = 8 << 20;
-/// Callers' keys begin with neither 0 nor 255.
+/// Holds the store's format and owner. Callers' keys begin with neither 0 nor 255.
 const LABEL_KEY: &[u8] = b"\0label";
-
-/// Why a store cannot be opened, read or written.
-#[derive(Debug, thiserror::Error)]
-pub enum DiskError {
-    #[error("{} is in use by another process; stop it, or choose another --datadir", .0.display())]
-    Locked(PathBuf),
-    #[error(
-        "{} has format {found}, and this txpoold reads format {known}; upgrade txpoold",
-        path.display()
-    )]
-    NewerFormat { path: PathBuf, found: u32, known: u32 },
-    #[error("{} belongs to {found}, not {wanted}; choose another --datadir", path.display())]
-    OtherOwner { path: PathBuf, found: String, wanted: String },
-    #[error("{} is damaged ({cause}); restore it from a backup, or move it away", path.display())]
-    Damaged { path: PathBuf, cause: String },
-    #[error("cannot use {}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
-}
-
-impl DiskError {
-    fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |source| Self::Io { path: path.into(), source }
-    }
-}
 
 /// Writes that take effect together or not at all.
 pub struct Batch(BTreeMap<Vec<u8>, Option<sled::IVec>>);
@@ -68,8 +50,8 @@ impl Batch {
 
     /// Writes it to `db` as the commit numbered `number`.
     fn apply(self, db: &sled::Db, number: u64) -> sled::Result<()> {
-        // A batch costs sled a second trip to the disk, and one write is atomic without it. sled
-        // recovers a prefix of its log, so the number can only trail.
+        // A batch costs sled a second disk write, and a single insert is atomic without one. sled
+        // recovers a prefix of its log, so the number cannot survive a crash without the value.
         if let (1, Some((key, Some(value)))) = (self.0.len(), self.0.first_key_value()) {
             db.insert(key, value)?;
             return db.insert(COMMIT_KEY, &number.to_be_bytes()).map(drop);
@@ -88,38 +70,50 @@ impl Batch {
 
 /// An open store. One thread at a time should write to it.
 pub struct Disk {
-    /// `None` after a failure to open it afresh.
+    /// `None` after a failure to reopen it.
     database: Mutex<Option<Database>>,
-    /// sled keeps a failure until it is opened afresh.
-    has_failed: AtomicBool,
+    /// False while `database` is a copy, and after a failed commit, whose error sled keeps returning
+    /// until it is reopened.
+    is_writable: AtomicBool,
     witness: Witness,
     path: PathBuf,
 }
 
 impl Disk {
-    /// Opens or creates the store in the folder `path`.
+    /// Opens or creates the store in the folder `path`. On a full disk it opens for reads only.
     pub fn open(path: &Path) -> Result<Self, DiskError> {
         fs::create_dir_all(path).map_err(DiskError::io(path))?;
         let witness = Witness::lock(path)?;
-        let database = Mutex::new(Some(Database::open(path, &witness)?));
-        Ok(Self { database, has_failed: AtomicBool::new(false), witness, path: path.into() })
+        let database = Database::open(path, &witness)?;
+        let is_writable = AtomicBool::new(!database.is_copy);
+        Ok(Self { database: Mutex::new(Some(database)), is_writable, witness, path: path.into() })
     }
 
-    /// An empty batch. If the last commit failed, the store first goes back to what the disk holds,
-    /// which may or may not include that commit.
+    /// False from a failed commit, or an open on a full disk, until a [`Self::begin`] succeeds.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable.load(Relaxed)
+    }
+
+    /// An empty batch. A store that is not writable is first reopened with what the disk holds, which
+    /// may or may not include a commit that failed.
     pub fn begin(&self) -> Result<Batch, DiskError> {
-        if self.has_failed.load(Relaxed) {
-            // Until then, reads are served by what sled still has.
-            let probe = |mut file: File| {
-                file.write_all(&vec![0; PROBE_SIZE]).and_then(|()| file.sync_data())
-            };
-            tempfile::tempfile_in(&self.path).and_then(probe).map_err(DiskError::io(&self.path))?;
-            let mut database = self.database.lock();
-            database.take().into_iter().for_each(Database::abandon);
-            *database = Some(Database::recover(&self.path, &self.witness)?);
-            self.has_failed.store(false, Relaxed);
+        if !self.is_writable() {
+            self.reopen()?;
         }
         Ok(Batch(BTreeMap::new()))
+    }
+
+    fn reopen(&self) -> Result<(), DiskError> {
+        // Checked first, so that the open database keeps serving reads while the disk is still bad.
+        files::check_writable(&self.path).map_err(DiskError::io(&self.path))?;
+        let mut database = self.database.lock();
+        // sled locks its files, so a failed database must close first. A copy can stay open.
+        if let Some(failed) = database.take_if(|database| !database.is_copy) {
+            failed.close_after_failure();
+        }
+        *database = Some(Database::open_in_place(&self.path, &self.witness)?);
+        self.is_writable.store(true, Relaxed);
+        Ok(())
     }
 
     fn with_database<T>(&self, work: impl FnOnce(&mut Database) -> T) -> Result<T, DiskError> {
@@ -127,7 +121,7 @@ impl Disk {
         self.database.lock().as_mut().map(work).ok_or_else(closed)
     }
 
-    /// Whom the store belongs to, or `None` for a new store. Fails if it is newer than `format`.
+    /// The owner that the store was labelled with, or `None` for a new store. Fails if it is newer than `format`.
     pub fn owner<T: BorshDeserialize>(&self, format: u32) -> Result<Option<T>, DiskError> {
         let Some(label) = self.get(LABEL_KEY)? else { return Ok(None) };
         let mut label = &label[..];
@@ -163,16 +157,17 @@ impl Disk {
     /// Applies `batch`, and returns once a sync covers it. After an error its outcome is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
         let (db, log, number) = self.with_database(|database| {
-            database.commits += 1;
-            (database.db().clone(), database.log.clone(), database.commits)
+            database.last_commit += 1;
+            (database.db().clone(), database.log.clone(), database.last_commit)
         })?;
         let written = batch.apply(&db, number).and_then(|()| db.flush());
-        let synced = written.map_err(|error| classify(&self.path, error)).and_then(|_| {
-            log.sync_data()
-                .and_then(|()| self.witness.tell(number))
-                .map_err(DiskError::io(&self.path))
-        });
-        synced.inspect_err(|_| self.has_failed.store(true, Relaxed))
+        let synced =
+            written.map_err(|error| DiskError::from_sled(&self.path, error)).and_then(|_| {
+                log.sync_data()
+                    .and_then(|()| self.witness.record(number))
+                    .map_err(DiskError::io(&self.path))
+            });
+        synced.inspect_err(|_| self.is_writable.store(false, Relaxed))
     }
 
     /// Makes `batch` delete the keys in `range`, whether they are stored or it has inserted them.
@@ -184,7 +179,10 @@ impl Disk {
         let inserted = batch.0.range_mut(range.start.to_vec()..range.end.to_vec());
         inserted.for_each(|(_, value)| *value = None);
         for key in self.with_database(|database| database.db().range(range))?.keys() {
-            batch.0.insert(key.map_err(|error| classify(&self.path, error))?.to_vec(), None);
+            batch.0.insert(
+                key.map_err(|error| DiskError::from_sled(&self.path, error))?.to_vec(),
+                None,
+            );
         }
         Ok(())
     }
@@ -210,11 +208,12 @@ impl Disk {
                 (Ok((piece_key, _)), Some(key)) => piece_key.starts_with(key),
                 _ => true,
             }) {
-                let (piece_key, piece) = piece.map_err(|error| classify(&self.path, error))?;
-                let in_turn = piece_key.split_last_chunk().filter(|(_, index)| {
+                let (piece_key, piece) =
+                    piece.map_err(|error| DiskError::from_sled(&self.path, error))?;
+                let in_order = piece_key.split_last_chunk().filter(|(_, index)| {
                     u32::from_be_bytes(**index) as usize * PIECE_SIZE == value.len()
                 });
-                let (own_key, _) = self.parsed(in_turn.ok_or("a piece of a value is missing"))?;
+                let (own_key, _) = self.parsed(in_order.ok_or("a piece of a value is missing"))?;
                 key.get_or_insert_with(|| own_key.into());
                 value.extend_from_slice(&piece);
             }
@@ -223,7 +222,7 @@ impl Disk {
         std::iter::from_fn(move || closed.take().map(Err).or_else(|| next_value().transpose()))
     }
 
-    /// Turns a failure to decode what was stored into the error that names this store.
+    /// Reports a failure to decode a stored value as damage to this store.
     pub fn parsed<T>(&self, result: Result<T, impl ToString>) -> Result<T, DiskError> {
         result.map_err(|cause| DiskError::Damaged {
             path: self.path.clone(),
@@ -234,26 +233,7 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        let failed = self.database.get_mut().take_if(|_| *self.has_failed.get_mut());
-        failed.into_iter().for_each(Database::abandon);
-    }
-}
-
-/// Syncs a file, or a folder's list of names.
-pub fn sync_path(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-fn classify(path: &Path, error: sled::Error) -> DiskError {
-    let path = path.into();
-    match error {
-        // sled's copy of an error reads like a dump.
-        sled::Error::Io(source) if source.kind() == io::ErrorKind::StorageFull => {
-            DiskError::Io { path, source: source.kind().into() }
-        }
-        sled::Error::Io(source) if source.kind() != io::ErrorKind::UnexpectedEof => {
-            DiskError::Io { path, source }
-        }
-        other => DiskError::Damaged { path, cause: other.to_string() },
+        let failed = self.database.get_mut().take_if(|_| !*self.is_writable.get_mut());
+        failed.into_iter().for_each(Database::close_after_failure);
     }
 }

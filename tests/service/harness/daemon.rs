@@ -55,12 +55,13 @@ pub(crate) struct Setup {
     folder: Arc<TempDir>,
     flags: Vec<String>,
     variables: Vec<(String, String)>,
+    names_datadir: bool,
 }
 
 impl Setup {
     pub(crate) fn new() -> Self {
         let folder = Arc::new(TempDir::new().unwrap());
-        Self { folder, flags: Vec::new(), variables: Vec::new() }
+        Self { folder, flags: Vec::new(), variables: Vec::new(), names_datadir: true }
     }
 
     pub(crate) fn flags(mut self, flags: &[&str]) -> Self {
@@ -71,6 +72,12 @@ impl Setup {
     pub(crate) fn variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
+    }
+
+    /// Passes no `--datadir`, and makes [`Self::datadir`] the user's data folder instead.
+    pub(crate) fn in_default_folder(self) -> Self {
+        let folder = self.datadir().display().to_string();
+        Self { names_datadir: false, ..self }.variable("XDG_DATA_HOME", &folder)
     }
 
     /// Runs on the development chain with 1,000 ether for each of `addresses` too.
@@ -98,7 +105,10 @@ impl Setup {
 
     pub(crate) fn command(&self) -> Command {
         let mut command = txpoold();
-        command.arg("--datadir").arg(self.datadir()).args(["--http.port=0", "--dev.period=0"]);
+        if self.names_datadir {
+            command.arg("--datadir").arg(self.datadir());
+        }
+        command.args(["--http.port=0", "--dev.period=0"]);
         command.args(&self.flags).envs(self.variables.iter().cloned());
         command
     }

@@ -1,0 +1,149 @@
+//! Opening and closing sled, which has no read-only mode: it overwrites the end of its log and writes
+//! a snapshot whenever it opens.
+//!
+//! That has two consequences. Opening a damaged database destroys what might be salvaged, so its files
+//! are backed up first, and restored if the [`Witness`] shows that commits are missing. And it cannot
+//! open on a full disk, so there a copy is opened in a temporary folder, and serves reads.
+
+use std::env;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::DiskError;
+use crate::files::{self, sync_path};
+use crate::witness::Witness;
+
+/// sled moves a page larger than a quarter of a segment to `blobs/`. A page holds about 16 values.
+const SEGMENT_SIZE: usize = 4 << 20;
+const CACHE_SIZE: u64 = 1 << 20;
+/// Holds the last commit's number. It sorts after the callers' keys, so that it shares a page with
+/// the newest entries of an append-only log.
+pub(crate) const COMMIT_KEY: &[u8] = b"\xff";
+const BACKUP_FOLDER: &str = "as-found";
+/// Where a copy goes if the temporary folder is on the full disk too.
+const SHARED_MEMORY: &str = "/dev/shm";
+
+/// An open sled database.
+pub(crate) struct Database {
+    /// `None` only while it is dropped.
+    db: Option<sled::Db>,
+    /// Our own handle to sled's log file, to sync it.
+    pub(crate) log: Arc<File>,
+    pub(crate) last_commit: u64,
+    /// Whether this is a temporary copy, to which nothing may be committed.
+    pub(crate) is_copy: bool,
+}
+
+impl Database {
+    /// Opens the database in `folder`, or a copy of it if the disk is full.
+    pub(crate) fn open(folder: &Path, witness: &Witness) -> Result<Self, DiskError> {
+        if let Some(database) = Self::open_with_backup(folder, witness)? {
+            return Ok(database);
+        }
+        // A disk with no room for the backup may still have enough to run on.
+        let writable = files::check_writable(folder).map_err(DiskError::io(folder));
+        match writable.and_then(|()| Self::open_in_place(folder, witness)) {
+            Err(error) if error.is_disk_full() => Self::open_copy(folder, witness),
+            opened => opened,
+        }
+    }
+
+    /// `None` if the backup cannot be made, or leaves no room to open the database.
+    fn open_with_backup(folder: &Path, witness: &Witness) -> Result<Option<Self>, DiskError> {
+        let backup = folder.join(BACKUP_FOLDER);
+        let attempt = || {
+            if fs::create_dir(&backup).and_then(|()| files::copy(folder, &backup)).is_err() {
+                return Ok(None);
+            }
+            let restore = || files::restore(&backup, folder).map_err(DiskError::io(folder));
+            match Self::open_in_place(folder, witness) {
+                Err(error @ DiskError::Damaged { .. }) => restore().and(Err(error)),
+                Err(error) if error.is_disk_full() => restore().map(|()| None),
+                opened => opened.map(Some),
+            }
+        };
+        // A kill may have left an earlier one behind.
+        let _ = fs::remove_dir_all(&backup);
+        let opened = attempt();
+        let _ = fs::remove_dir_all(&backup);
+        opened
+    }
+
+    pub(crate) fn open_in_place(folder: &Path, witness: &Witness) -> Result<Self, DiskError> {
+        // After a kill, the log's end may be only in the page cache, and sled will build on it.
+        if folder.join("db").exists() {
+            sync_path(&folder.join("db")).map_err(DiskError::io(folder))?;
+        }
+        let database = Self::open_sled(folder, folder, witness)?;
+        files::sync_names(folder).map_err(DiskError::io(folder))?;
+        Ok(database)
+    }
+
+    /// The copy is unlinked as soon as it is open, so a kill leaves nothing behind. sled goes on
+    /// reading through its open log file.
+    fn open_copy(folder: &Path, witness: &Witness) -> Result<Self, DiskError> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("txpoold-").permissions(Permissions::from_mode(0o700));
+        for parent in [env::temp_dir(), SHARED_MEMORY.into()] {
+            let Ok(copy) = builder.tempdir_in(parent) else { continue };
+            if files::copy(folder, copy.path()).is_err() {
+                continue;
+            }
+            match Self::open_sled(copy.path(), folder, witness) {
+                Err(error) if error.is_disk_full() => {}
+                opened => return opened,
+            }
+        }
+        Err(DiskError::NoRoomForCopy(folder.into()))
+    }
+
+    /// Opens the files in `folder`, which is the store at `original` or a copy of it.
+    fn open_sled(folder: &Path, original: &Path, witness: &Witness) -> Result<Self, DiskError> {
+        let damaged = |cause: String| DiskError::Damaged { path: original.into(), cause };
+        files::remove_unfinished_snapshots(folder).map_err(DiskError::io(folder))?;
+        let config = sled::Config::new().path(folder).segment_size(SEGMENT_SIZE);
+        let config = config.cache_capacity(CACHE_SIZE).flush_every_ms(None);
+        let open = || config.open().and_then(|db| Ok((db.get(COMMIT_KEY)?, db)));
+        let (last, db) = catch_unwind(AssertUnwindSafe(open))
+            .map_err(|_| damaged("it cannot be read".into()))?
+            .map_err(|error| DiskError::from_sled(original, error))?;
+        let last_commit =
+            last.and_then(|last| last.first_chunk().copied()).map_or(0, u64::from_be_bytes);
+        let log = File::open(folder.join("db")).map_err(DiskError::io(folder))?.into();
+        let database = Self { db: Some(db), log, last_commit, is_copy: folder != original };
+
+        let witnessed = witness.last_commit();
+        if last_commit < witnessed {
+            return Err(damaged(format!("it ends at commit {last_commit} of {witnessed}")));
+        }
+        Ok(database)
+    }
+
+    pub(crate) const fn db(&self) -> &sled::Db {
+        self.db.as_ref().expect("it is taken only by drop")
+    }
+
+    /// Closes it, and drops its log from the page cache. Linux marks pages as clean after it fails
+    /// to write them, so the cache would show a log that the disk does not have, and later commits
+    /// would build on that.
+    pub(crate) fn close_after_failure(mut self) {
+        self.close();
+        let _ = self.log.sync_data();
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(&*self.log, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
+    /// sled panics if its last sync fails.
+    fn close(&mut self) {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.db.take())));
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
