@@ -1,8 +1,8 @@
 // Preloaded into the service, to make its disk fail and to record what no sync has covered.
 //
 // FAULTY_FOLDER names a folder. It acts on the files under `data` in it. The first byte of `switch`
-// is the fault in force: F for a full disk, S for failing syncs. `undo` gets one record before each
-// write and after each sync; disk.rs reads it.
+// is the fault in force: F for a full disk, S for failing syncs, H for syncs that hang until it
+// changes. `undo` gets one record before each write and after each sync; disk.rs reads it.
 
 #define _GNU_SOURCE
 #include <errno.h>
@@ -45,9 +45,13 @@ static int is_watched(int fd, struct stat *file) {
     return readlink(link, path, sizeof path - 1) > 0 && !strncmp(path, watched, strlen(watched));
 }
 
-static int fails(char fault, int error) {
+static int is_in_force(char fault) {
     char in_force = 0;
-    if (pread(fault_switch, &in_force, 1, 0) != 1 || in_force != fault) return 0;
+    return pread(fault_switch, &in_force, 1, 0) == 1 && in_force == fault;
+}
+
+static int fails(char fault, int error) {
+    if (!is_in_force(fault)) return 0;
     errno = error;
     return 1;
 }
@@ -85,6 +89,7 @@ ssize_t pwrite64(int fd, const void *bytes, size_t length, off64_t offset) {
 int fsync(int fd) {
     struct stat file;
     if (!is_watched(fd, &file)) return 0;
+    while (is_in_force('H')) usleep(1000);
     if (fails('S', EIO)) return -1;
     pthread_mutex_lock(&lock);
     const off_t covered = lseek(undo, 0, SEEK_END);

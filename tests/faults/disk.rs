@@ -1,4 +1,4 @@
-//! A disk that fills up, fails its syncs and loses power, by way of `disk.c`.
+//! A disk that fills up, fails or hangs in its syncs and loses power, by way of `disk.c`.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -18,6 +18,7 @@ pub(crate) enum Condition {
     Sound = b' ',
     Full = b'F',
     FailingSyncs = b'S',
+    HangingSyncs = b'H',
 }
 
 /// What a write destroyed.

@@ -2,8 +2,11 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 mod disk;
+mod full_start;
+mod hangup;
 #[path = "../service/harness/mod.rs"]
 mod harness;
+mod process;
 mod store;
 mod storm;
 mod wallets;

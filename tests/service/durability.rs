@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::harness::*;
 
 #[tokio::test]
-async fn a_kill_keeps_the_pool_the_chain_and_every_fate() {
+async fn a_kill_keeps_the_pool_the_chain_and_every_outcome() {
     let (daemon, wallet) = (Daemon::start(&[]).await, funded(0));
     let [mined, replaced, gapped] = [0, 1, 5].map(|nonce| sign(&wallet, transfer(nonce)));
     let bump = sign(&wallet, priced(1, 110));
@@ -63,23 +63,36 @@ async fn either_signal_ends_it_cleanly_and_remotes_return_once() {
     }
 }
 
+/// The cuts fall wherever the race puts them. The fault suite forces one between admission and sync.
 #[tokio::test]
 async fn a_caller_that_hangs_up_leaves_a_whole_send_or_none() {
-    let daemon = Daemon::start(&[]).await;
+    // A sender for each, so that a send that left nothing opens no nonce gap.
+    let wallets: Vec<_> = (1..=50).map(Wallet::seeded).collect();
+    let daemon = Setup::new().funding(wallets.iter().map(Wallet::address)).start().await;
     let mut socket = daemon.socket().await;
     socket.call("eth_subscribe", json!(["newPendingTransactions"])).await;
-    let raws = transfers(&funded(0), 0..50);
-    for raw in &raws {
+    let mut unanswered = 0;
+    for (round_trips, wallet) in (0..3).cycle().zip(&wallets) {
+        let raw = sign(wallet, transfer(0));
         let body = request(1, "eth_sendRawTransaction", json!([raw.bytes])).to_string();
         let head = "POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length";
         let mut stream = TcpStream::connect(daemon.address()).await.unwrap();
         stream.write_all(format!("{head}: {}\r\n\r\n{body}", body.len()).as_bytes()).await.unwrap();
-    }
-    for raw in &raws {
-        if let Err(error) = daemon.try_send(raw).await {
-            assert_eq!(error.message, "already known");
+        for _ in 0..round_trips {
+            daemon.get("/healthz").await;
         }
+        stream.shutdown().await.unwrap();
+        let reply = patiently("the server to close", stream.read(&mut [0])).await;
+        unanswered += usize::from(!matches!(reply, Ok(1)));
     }
-    assert_eq!(socket.notices(50).await, Vec::from_iter(raws.iter().map(|raw| json!(raw.hash))));
-    assert_eq!(daemon.kill().await.start().await.counts().await, (50, 0));
+    assert!(unanswered > 0, "no send was cut");
+
+    // Nothing is sent again, since that could complete what a hang-up left half done.
+    let pooled = daemon.pooled().await;
+    let mut announced = BTreeSet::new();
+    while !announced.is_superset(&pooled) {
+        let hash = serde_json::from_value(socket.try_notice().await.unwrap()).unwrap();
+        assert!(announced.insert(hash), "{hash} was announced twice");
+    }
+    assert!(daemon.kill().await.start().await.pooled().await.is_superset(&announced));
 }

@@ -71,3 +71,10 @@ async fn logs_can_be_json() {
     let last: serde_json::Value = log.lines().last().unwrap().parse().unwrap();
     assert_eq!((&last["level"], &last["message"]), (&"INFO".into(), &"stopped".into()));
 }
+
+#[tokio::test]
+async fn the_version_names_the_features_built_in() {
+    let features = if cfg!(feature = "cluster") { "cluster" } else { "none" };
+    let expected = format!("txpoold {} (features: {features})\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(run(&["--version"]).await.stdout, expected);
+}

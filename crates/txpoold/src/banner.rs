@@ -1,9 +1,12 @@
 //! What a person at the terminal sees: the banner, and a catch-up's progress.
+//!
+//! Each is written by a thread of its own, since a full pipe or a paused terminal blocks the writer.
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 use embedded_chain::DEV_ACCOUNTS;
@@ -52,19 +55,22 @@ pub(crate) fn print(
         text.push_str("\nFunded accounts and their keys. These keys are public: keep real funds away from them.\n");
         text.extend(DEV_ACCOUNTS.iter().map(|(address, key)| format!("  {address}  {key}\n")));
     }
-    // The service does not depend on anyone reading this.
-    let _ = io::stdout().write_all(text.as_bytes());
+    thread::spawn(move || io::stdout().write_all(text.as_bytes()));
 }
 
 /// Draws a bar for as long as each catch-up lasts.
-pub(crate) async fn show_progress(service: Arc<Service>) {
-    if !io::stderr().is_terminal() {
-        return;
+pub(crate) fn show_progress(service: &Arc<Service>) {
+    if io::stderr().is_terminal() {
+        let service = Arc::downgrade(service);
+        thread::spawn(move || draw_progress(&service));
     }
+}
+
+fn draw_progress(service: &Weak<Service>) {
     let template = "catching up {wide_bar} {pos}/{len} blocks, {eta} left";
     let style = ProgressStyle::with_template(template).expect("a valid template");
     let mut bar: Option<ProgressBar> = None;
-    loop {
+    while let Some(service) = service.upgrade() {
         match service.catching_up() {
             Some(progress) => {
                 let bar =
@@ -74,6 +80,7 @@ pub(crate) async fn show_progress(service: Arc<Service>) {
             }
             None => bar.take().iter().for_each(ProgressBar::finish_and_clear),
         }
-        tokio::time::sleep(PROGRESS_PERIOD).await;
+        drop(service);
+        thread::sleep(PROGRESS_PERIOD);
     }
 }

@@ -11,6 +11,7 @@ mod miner;
 mod open;
 mod serve;
 mod settings;
+mod signals;
 mod telemetry;
 mod values;
 
@@ -22,6 +23,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::error::Error;
 use crate::settings::Settings;
 
+/// What `--version` prints after the name.
+const VERSION: &str = if cfg!(feature = "cluster") {
+    concat!(env!("CARGO_PKG_VERSION"), " (features: cluster)")
+} else {
+    concat!(env!("CARGO_PKG_VERSION"), " (features: none)")
+};
+
 /// An Ethereum transaction pool as a JSON-RPC service. With no command, it serves.
 ///
 /// Each flag is also a key of the --config file and a TXPOOLD_* variable. A flag outranks its
@@ -29,7 +37,7 @@ use crate::settings::Settings;
 #[derive(Parser)]
 #[command(
     name = "txpoold",
-    version,
+    version = VERSION,
     args_conflicts_with_subcommands = true,
     args_override_self = true
 )]
@@ -58,7 +66,7 @@ fn main() -> ExitCode {
         // The reader has all that it wants, as with `| head`.
         Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", client::printable(&error.to_string()));
+            eprintln!("{}", error_line(&error));
             error.exit_code()
         }
     }
@@ -67,7 +75,7 @@ fn main() -> ExitCode {
 fn run() -> Result<ExitCode, Error> {
     let (cli, matches) = config_file::parse_command_line()?;
     let text = match cli.command {
-        None => return block_on(serve::serve(cli.settings)).map(|()| ExitCode::SUCCESS),
+        None => return Ok(run_service(cli.settings)),
         Some(Command::Client(command)) => return block_on(command.run()),
         Some(Command::Config(settings)) => {
             settings.check()?;
@@ -82,10 +90,21 @@ fn run() -> Result<ExitCode, Error> {
     io::stdout().write_all(&text).map(|()| ExitCode::SUCCESS).map_err(Error::Output)
 }
 
+/// Unlike a client command, the service must exit even if nobody reads its standard error.
+fn run_service(settings: Settings) -> ExitCode {
+    let Err(error) = block_on(serve::serve(settings)) else { return ExitCode::SUCCESS };
+    telemetry::write_last_words(error_line(&error));
+    error.exit_code()
+}
+
+fn error_line(error: &Error) -> String {
+    format!("error: {}", client::printable(&error.to_string()))
+}
+
 fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Runtime::new().map_err(Error::Runtime)?;
     let outcome = runtime.block_on(work);
-    // What is still running, such as a long `eth_call`, has nobody left to answer.
+    // Do not wait for blocking work, such as a long `eth_call`: its caller is gone.
     runtime.shutdown_background();
     outcome
 }

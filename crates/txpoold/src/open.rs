@@ -1,4 +1,4 @@
-//! Opens the chain and the data folder that the settings name, and ties the one to the other.
+//! Opens the chain and the data folder that the settings name, and checks that they match.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::settings::Settings;
 
 /// How long a service that has run before waits for its upstreams before it starts without them.
-const RESTART_PATIENCE: Duration = Duration::from_secs(3);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_START_RETRY: Duration = Duration::from_secs(1);
 
 /// Where the chain comes from.
@@ -71,24 +71,25 @@ async fn open_upstreams(settings: &Settings, urls: Vec<Url>) -> Result<Opened, E
         genesis,
     })?;
 
-    let named = settings.datadir.as_deref().map(Store::open).transpose()?;
-    let known = match &named {
+    let named_store = settings.datadir.as_deref().map(Store::open).transpose()?;
+    let known = match &named_store {
         Some(store) => store.chain()?,
         None => datadir::remembered_chain(&urls).map(|id| ChainId { id, genesis: None }),
     };
     let id = identify(&upstreams, known).await?;
     let folder =
         settings.datadir.clone().map_or_else(|| datadir::for_upstreams(id.id, &urls), Ok)?;
-    let store = named.map_or_else(|| Store::open(&folder), Ok)?;
+    let store = named_store.map_or_else(|| Store::open(&folder), Ok)?;
     store.claim(id)?;
     upstreams.expect_chain(store.chain()?.unwrap_or(id));
     Ok(Opened { chain: Chain::Upstream(upstreams), store, folder })
 }
 
-/// The upstreams' chain, or the `known` one if none answers. With neither, it waits.
+/// Asks the upstreams which chain they serve. If none answers, a restart goes on with the `known`
+/// chain, and a first start keeps asking.
 async fn identify(upstreams: &Upstreams, known: Option<ChainId>) -> Result<ChainId, SourceError> {
     if let Some(known) = known {
-        return match tokio::time::timeout(RESTART_PATIENCE, upstreams.identify()).await {
+        return match tokio::time::timeout(RESTART_TIMEOUT, upstreams.identify()).await {
             Ok(answer @ (Ok(_) | Err(SourceError::Fatal(_)))) => answer,
             _ => {
                 tracing::warn!("no upstream answers; starting from the stored head");

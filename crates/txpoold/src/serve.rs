@@ -1,6 +1,5 @@
 //! Wires the service together, and runs it until a signal or a failure.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +8,14 @@ use futures_util::FutureExt;
 use pool_service::Running;
 use rpc_server::{Access, Api, Mine};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
 use crate::miner::Miner;
 use crate::open::{Chain, Opened, open};
 use crate::settings::Settings;
-use crate::{banner, telemetry};
+use crate::telemetry::{Log, Metrics};
+use crate::{banner, signals};
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Connections that may wait to be accepted; the kernel may allow fewer.
@@ -25,10 +23,10 @@ const BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     settings.check()?;
-    telemetry::start_logging(&settings);
-    let metrics = telemetry::start_metrics()?;
-    let stop = stop_on_signal().map_err(Error::Runtime)?;
-    // The connection limits are the ones that should bind, not a soft limit of 1,024 files.
+    let log = Log::start(&settings);
+    let metrics = Metrics::start(&log)?;
+    let stop = signals::listen().map_err(Error::Runtime)?;
+    // A soft limit of 1,024 files would be reached long before the connection limits.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("the limit on open files cannot be raised: {error}");
     }
@@ -93,7 +91,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
         ));
     }
     banner::print(&settings, &service, &folder, &addresses);
-    tokio::spawn(banner::show_progress(service));
+    banner::show_progress(&service);
 
     let failure = stop.run_until_cancelled(running.failed()).await;
     stop.cancel();
@@ -112,20 +110,4 @@ fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error>
         socket.listen(BACKLOG)
     };
     bind().map_err(|source| Error::Listen { address, flag, source })
-}
-
-fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
-    let stopping = stop.clone();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        tracing::info!("stopping");
-        stopping.cancel();
-    });
-    Ok(stop)
 }

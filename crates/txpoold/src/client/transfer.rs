@@ -72,7 +72,7 @@ pub(super) async fn import(
         Destination::Remote(client.endpoint.connect()?).send_all(input, count).await?;
     } else {
         settings.check()?;
-        telemetry::start_logging(settings);
+        let _log = telemetry::Log::start(settings);
         let Opened { chain, store, .. } = open(settings).await?;
         let mut running = Running::start(settings.service()?, store, chain.source()).await?;
         running.synced().await?;

@@ -135,8 +135,9 @@ impl Settings {
             (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
             (
                 clustered && !cfg!(feature = "cluster"),
-                "this txpoold was built without --cluster; install protoc, and build it with \
-                 `--features cluster`",
+                "this txpoold was built without --cluster; install protoc with its standard \
+                 .proto files (on Debian, protobuf-compiler and libprotobuf-dev), and build it \
+                 with `--features cluster`",
             ),
             (
                 clustered && service.pool.no_locals && service.pool.locals.is_empty(),
