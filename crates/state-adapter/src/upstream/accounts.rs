@@ -1,7 +1,8 @@
 //! Reads accounts at a block, asking for each at most once.
 //!
 //! A read names its block by hash, so no upstream can answer from another branch or height, and
-//! the answer never goes stale. Callers that want the same account share one read, and whatever
+//! the answer never goes stale. A node that takes no hash is asked by number, and then for the hash
+//! that it has at that height. Callers that want the same account share one read, and whatever
 //! gathers while the upstreams are busy goes out as one batch.
 
 use std::collections::{HashMap, VecDeque};
@@ -15,12 +16,13 @@ use futures_util::future::Shared;
 use parking_lot::Mutex;
 use pool_core::Account;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::Upstreams;
 use super::node::Node;
+use super::verify::identity;
 use super::wire::{Call, CallError, lacks_state, parse};
 use crate::{Priority, SourceError};
 
@@ -30,7 +32,14 @@ const MAX_QUEUED: usize = 4096;
 const ACCOUNTS_A_READ: usize = 100;
 const CONCURRENT_READS: usize = 8;
 
-type Outcome = Result<Account, SourceError>;
+type Outcome = Result<Reading, SourceError>;
+
+#[derive(Clone, Copy)]
+struct Reading {
+    account: Account,
+    /// False for an empty account on a development node, which can fund it without making a block.
+    holds_for_the_block: bool,
+}
 
 /// An account that has been read or is being read.
 #[derive(Clone)]
@@ -44,8 +53,7 @@ impl Slot {
         match self.outcome.clone().now_or_never() {
             // An essential caller must not be shed along with another.
             None => self.priority == Priority::Essential || priority == Priority::Sheddable,
-            // Development nodes fund an account without making a block.
-            Some(Ok(Ok(account))) => !account.balance.is_zero(),
+            Some(Ok(Ok(reading))) => reading.holds_for_the_block,
             Some(_) => false,
         }
     }
@@ -87,7 +95,7 @@ impl Accounts {
         for piece in addresses.chunks(ACCOUNTS_A_READ * CONCURRENT_READS) {
             let places = queue.reserve_many(piece.len()).await.map_err(|_| stopped())?;
             for slot in self.slots(piece, at, priority, places) {
-                accounts.push(slot.outcome.await.map_err(|_| stopped())??);
+                accounts.push(slot.outcome.await.map_err(|_| stopped())??.account);
             }
         }
         Ok(accounts)
@@ -133,7 +141,7 @@ async fn serve(source: Weak<Upstreams>, mut queue: mpsc::Receiver<Job>, priority
             let jobs: Vec<_> = jobs.extract_if(.., |job| job.at == at).collect();
             reads.spawn(async move {
                 let addresses: Vec<_> = jobs.iter().map(|job| job.address).collect();
-                let read = |node: Arc<Node>| read_from(node, &addresses, at, priority);
+                let read = |node: Arc<Node>| readings(node, &addresses, at, priority);
                 let accounts = source.insist(Some(at), read).await;
                 for (index, job) in jobs.into_iter().enumerate() {
                     let account = accounts.as_ref().map(|accounts| accounts[index]);
@@ -148,11 +156,61 @@ async fn serve(source: Weak<Upstreams>, mut queue: mpsc::Receiver<Job>, priority
     }
 }
 
-/// One call an account where the node has `eth_getAccountInfo`, and three where it has not.
-async fn read_from(
+async fn readings(
     node: Arc<Node>,
     addresses: &[Address],
     at: BlockNumHash,
+    priority: Priority,
+) -> Result<Vec<Reading>, CallError> {
+    let accounts = read_from(&node, addresses, at, priority).await?;
+    let any_empty = accounts.iter().any(|account| account.balance.is_zero());
+    let may_be_funded = any_empty && is_dev_node(&node, priority).await;
+    let reading = |account: Account| Reading {
+        account,
+        holds_for_the_block: !(may_be_funded && account.balance.is_zero()),
+    };
+    Ok(accounts.into_iter().map(reading).collect())
+}
+
+async fn is_dev_node(node: &Node, priority: Priority) -> bool {
+    if let Some(known) = *node.is_dev_node.lock() {
+        return known;
+    }
+    let version = match node.call(Call::bare("web3_clientVersion"), priority).await {
+        Ok(version) => version.get().to_ascii_lowercase(),
+        Err(CallError::Rpc(_)) => String::new(),
+        Err(_) => return true,
+    };
+    let is_dev = ["anvil", "hardhat", "ganache"].iter().any(|name| version.contains(name));
+    *node.is_dev_node.lock().insert(is_dev)
+}
+
+async fn read_from(
+    node: &Node,
+    addresses: &[Address],
+    at: BlockNumHash,
+    priority: Priority,
+) -> Result<Vec<Account>, CallError> {
+    if node.takes_block_hash.load(Relaxed) {
+        match read_at(node, addresses, json!({ "blockHash": at.hash }), priority).await {
+            // Nodes have many ways to say that they take no hash. What follows tells.
+            Err(CallError::Rpc(error)) if !lacks_state(&error) => {}
+            outcome => return outcome,
+        }
+    }
+    let accounts = read_at(node, addresses, json!(U64::from(at.number)), priority).await?;
+    node.takes_block_hash.store(false, Relaxed);
+    if identity(&node.call(Call::block(at.number, false), priority).await?) != Some(at) {
+        return Err(CallError::Failed(format!("it has another block {}", at.number)));
+    }
+    Ok(accounts)
+}
+
+/// One call an account where the node has `eth_getAccountInfo`, and three where it has not.
+async fn read_at(
+    node: &Node,
+    addresses: &[Address],
+    block: Value,
     priority: Priority,
 ) -> Result<Vec<Account>, CallError> {
     #[derive(Deserialize)]
@@ -166,10 +224,9 @@ async fn read_from(
         balance,
         delegated: !code.is_empty(),
     };
-    let block = json!({ "blockHash": at.hash });
     let ask = async |methods: &[&'static str]| {
         let each =
-            |address| methods.iter().map(|m| Call::new(m, (address, &block))).collect::<Vec<_>>();
+            |address| methods.iter().map(|m| Call::new(*m, (address, &block))).collect::<Vec<_>>();
         let calls: Vec<_> = addresses.iter().flat_map(each).collect();
         node.batch(&calls, priority).await.into_iter()
     };

@@ -7,6 +7,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use alloy_primitives::{TxHash, U64};
@@ -25,7 +27,7 @@ use super::verify::transaction;
 use super::watcher::optional;
 use super::wire::{Call, CallError, parse};
 use super::{Upstreams, blocking};
-use crate::Priority;
+use crate::{IsKnown, Priority};
 
 const BATCH: usize = 256;
 const QUEUED_BATCHES: usize = 128;
@@ -38,20 +40,27 @@ const FILTER_POLL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
 /// How often `txpool_content` is read of a node that announces nothing.
 const CONTENT_POLL: Duration = Duration::from_secs(5);
+/// A pool too large to send may cost the connection. After this many reads in a row that brought
+/// nothing, it is left alone.
+const CONTENT_TRIES: u32 = 2;
 /// Hashes are remembered for one to two times this many further ones.
 const GENERATION: usize = 32_768;
 
-type Known = Arc<dyn Fn(&TxHash) -> bool + Send + Sync>;
 /// Each item is a hash or a whole transaction.
 type Announcements = BoxStream<'static, Result<Vec<Box<RawValue>>, CallError>>;
 
-pub(super) fn mirror(source: Arc<Upstreams>, known: Known) -> BoxStream<'static, Vec<Signed>> {
+pub(super) fn mirror(source: Arc<Upstreams>, known: IsKnown) -> BoxStream<'static, Vec<Signed>> {
     let (batches, queue) = mpsc::channel(QUEUED_BATCHES);
     let seen = Arc::<Mutex<Seen>>::default();
     let mut tasks = JoinSet::new();
     for node in source.nodes.iter().cloned() {
-        let feed =
-            Feed { node, known: known.clone(), seen: seen.clone(), batches: batches.clone() };
+        let feed = Feed {
+            node,
+            known: known.clone(),
+            seen: seen.clone(),
+            batches: batches.clone(),
+            failed_content_reads: AtomicU32::new(0),
+        };
         tasks.spawn(feed.run());
     }
     let next = |(mut queue, alive): (mpsc::Receiver<_>, _)| async {
@@ -83,9 +92,10 @@ impl Seen {
 
 struct Feed {
     node: Arc<Node>,
-    known: Known,
+    known: IsKnown,
     seen: Arc<Mutex<Seen>>,
     batches: mpsc::Sender<Vec<Signed>>,
+    failed_content_reads: AtomicU32,
 }
 
 impl Feed {
@@ -113,7 +123,11 @@ impl Feed {
     async fn session(&self) -> Result<(), CallError> {
         // First, so that nothing falls between the content and the announcements.
         let Some(announcements) = self.announcements().await? else {
-            while self.fill_in().await? {
+            loop {
+                match self.fill_in().await {
+                    Ok(false) | Err(CallError::ReplyTooLarge) => break,
+                    outcome => outcome.map(drop)?,
+                }
                 sleep(CONTENT_POLL).await;
             }
             tracing::warn!(
@@ -123,9 +137,9 @@ impl Feed {
             return std::future::pending().await;
         };
         let fill_in = async {
-            // A pool that is too large to send is no reason to give up the announcements.
-            while matches!(self.fill_in().await, Err(CallError::Throttled)) {
-                sleep(CONTENT_POLL).await;
+            // Counted beforehand, since a reconnect cancels the read.
+            if self.failed_content_reads.fetch_add(1, Relaxed) < CONTENT_TRIES {
+                self.fill_in_once().await;
             }
             std::future::pending().await
         };
@@ -134,6 +148,23 @@ impl Feed {
             Ok(())
         });
         tokio::select! { outcome = follow => outcome, never = fill_in => never }
+    }
+
+    /// A pool that cannot be read is no reason to give up the announcements.
+    async fn fill_in_once(&self) {
+        loop {
+            match self.fill_in().await {
+                Err(CallError::Throttled) => sleep(CONTENT_POLL).await,
+                Ok(_) => return,
+                Err(error) => {
+                    if matches!(error, CallError::ReplyTooLarge) {
+                        self.failed_content_reads.store(CONTENT_TRIES, Relaxed);
+                    }
+                    let upstream = self.node.name();
+                    return tracing::warn!(upstream, %error, "mirroring without txpool_content");
+                }
+            }
+        }
     }
 
     async fn announcements(&self) -> Result<Option<Announcements>, CallError> {
@@ -200,7 +231,9 @@ impl Feed {
             pending: BySender,
         }
         let reply = self.node.call(Call::bare("txpool_content"), Priority::Sheddable).await;
-        let Some(json) = optional(reply)? else { return Ok(false) };
+        let reply = optional(reply)?;
+        self.failed_content_reads.store(0, Relaxed);
+        let Some(json) = reply else { return Ok(false) };
         let content: Content = blocking(move || parse(Ok(json))).await?;
         let mut pending = content.pending.into_values().flat_map(|by_nonce| {
             // Nonces are decimal text, and a pool takes few transactions ahead of a gap.

@@ -7,13 +7,17 @@
 mod accounts;
 mod block_pool;
 mod branch;
+mod client;
 mod failover;
 mod follow;
 mod forks;
+mod limits;
 mod mirror;
 mod node;
 mod passthrough;
+mod pending_nonce;
 mod redact;
+mod refusal;
 mod relay;
 mod transport;
 pub mod verify;
@@ -291,6 +295,10 @@ impl ChainSource for Upstreams {
         }
         locations.resize(sought.len(), Location::Unknown);
         locations
+    }
+
+    async fn pending_nonce(&self, address: Address, at: BlockNumHash) -> Option<u64> {
+        self.read_pending_nonce(address, at).await
     }
 
     fn health(&self) -> Result<(), String> {

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::Upstreams;
 use super::node::Node;
 use super::wire::{Call, CallError, lacks_state};
-use crate::{Priority, SourceError};
+use crate::SourceError;
 use rpc_api::params::{invalid, server_error};
 use rpc_api::{Pin, RpcError};
 
@@ -204,10 +204,12 @@ impl Upstreams {
     ) -> Result<Answer, CallError> {
         let lags = || CallError::Failed(format!("it does not have block {} yet", head.number));
         let has_head = self.has_block(&node, head);
+        let is_long = rpc_api::method(&pinned.call.method)
+            .is_none_or(|row| row.is_long(Some(&pinned.call.params)));
         if pinned.kind == Pin::Logs && !has_head {
             return Err(lags());
         }
-        let json = match node.call(pinned.call.clone(), Priority::Sheddable).await {
+        let json = match node.forward(&pinned.call, is_long).await {
             Ok(json) => node.scrub_result(json),
             Err(CallError::Rpc(error)) if lacks_state(&error) => {
                 *last_refusal.lock() = Some(error.clone());

@@ -1,4 +1,4 @@
-//! The relay's wire: offers raw transactions to one node and reports what it said to each.
+//! Submits raw transactions to one node, and reports what it said to each.
 
 use std::time::Duration;
 
@@ -7,19 +7,23 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::node::{Node, Status, TIMEOUT};
-use super::wire::{Call, CallError, is_already_known};
-use crate::{Answer, NodeRefusal, Priority, RefusalKind, Submitter};
+use super::client::{Completed, TIMEOUT};
+use super::node::{Node, Status};
+use super::refusal::{classify, is_already_known};
+use super::wire::{Call, CallError};
+use crate::{Answer, NodeRefusal, RefusalKind, Submitter};
 
-/// However many transactions there are, an offer ends after this long.
-const LONGEST_OFFER: Duration = Duration::from_secs(60);
+/// However many transactions there are, a submission ends after this long.
+const LONGEST_SUBMISSION: Duration = Duration::from_secs(60);
 /// Answers are kept a chunk at a time, so that running out of time loses few of them.
 const CHUNK: usize = 100;
+/// geth's code for a refused transaction.
+const REFUSED_CODE: i32 = -32000;
 
 #[async_trait]
 impl Submitter for Node {
     fn name(&self) -> &str {
-        self.name()
+        self.client.name()
     }
 
     fn is_down(&self) -> bool {
@@ -31,7 +35,7 @@ impl Submitter for Node {
     }
 
     async fn submit(&self, raws: &[Bytes]) -> Vec<Answer> {
-        let deadline = Instant::now() + LONGEST_OFFER;
+        let deadline = Instant::now() + LONGEST_SUBMISSION;
         self.wait_until(TIMEOUT, || self.status() != Status::Unknown).await;
         let mut answers = Vec::with_capacity(raws.len());
         for chunk in raws.chunks(CHUNK) {
@@ -42,22 +46,37 @@ impl Submitter for Node {
             }
             let calls: Vec<_> =
                 chunk.iter().map(|raw| Call::new("eth_sendRawTransaction", [raw])).collect();
-            let Ok(replies) = timeout_at(deadline, self.batch(&calls, Priority::Essential)).await
-            else {
+            let Ok(completed) = timeout_at(deadline, self.write(&calls)).await else {
                 answers.resize(raws.len(), Answer::Unreachable("it is too slow".into()));
                 break;
             };
-            answers.extend(replies.into_iter().map(|reply| match reply {
-                Ok(_) => Answer::Accepted,
-                Err(CallError::Rpc(error)) if is_already_known(&error) => Answer::Accepted,
-                Err(CallError::Rpc(error)) => Answer::Refused(NodeRefusal {
-                    code: error.code(),
-                    message: error.message().to_owned(),
-                    kind: RefusalKind::Unrecognised,
-                }),
-                Err(error) => Answer::Unreachable(error.to_string()),
-            }));
+            answers.extend(completed.into_iter().map(answer));
         }
         answers
     }
+}
+
+fn answer(Completed { reply, lost_answer }: Completed) -> Answer {
+    let refusal = match reply {
+        Ok(hash) if hash.get() == "null" => return Answer::Unreachable("it gave no hash".into()),
+        Ok(_) => return Answer::Accepted,
+        Err(CallError::Rpc(error)) if is_already_known(error.message()) => return Answer::Accepted,
+        Err(CallError::Rpc(error)) => NodeRefusal {
+            code: error.code(),
+            message: error.message().to_owned(),
+            kind: classify(error.code(), error.message()),
+        },
+        Err(error @ CallError::RequestTooLarge { proven }) => NodeRefusal {
+            code: REFUSED_CODE,
+            message: format!("oversized data: {error}"),
+            kind: if proven { RefusalKind::Lasting } else { RefusalKind::Unrecognised },
+        },
+        Err(error) => return Answer::Unreachable(error.to_string()),
+    };
+    if lost_answer {
+        // The first try may have been taken, and even mined.
+        let said = refusal.message;
+        return Answer::Unreachable(format!("its first answer was lost, and the next was: {said}"));
+    }
+    Answer::Refused(refusal)
 }

@@ -1,35 +1,36 @@
 //! JSON-RPC as nodes and providers really speak it.
 //!
-//! The standard has no word for "slow down", "batch too large" or "already known", so each
+//! The standard has no word for "slow down", "batch too large" or "block not found", so each
 //! client's and provider's phrases are gathered here.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use std::borrow::Cow;
 
 use rpc_api::RpcError;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 /// A method with its parameters.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Call {
-    pub(super) method: &'static str,
-    params: String,
+    pub(super) method: Cow<'static, str>,
+    pub(super) params: Box<RawValue>,
 }
 
 impl Call {
     /// `params` must serialize to an array.
-    pub(super) fn new(method: &'static str, params: impl Serialize) -> Self {
-        let params = serde_json::to_string(&params).expect("parameters have no maps with odd keys");
-        Self { method, params }
+    pub(super) fn new(method: impl Into<Cow<'static, str>>, params: impl Serialize) -> Self {
+        let params = to_raw_value(&params).expect("parameters have no maps with odd keys");
+        Self { method: method.into(), params }
     }
 
     pub(super) fn bare(method: &'static str) -> Self {
-        Self { method, params: "[]".into() }
+        Self::new(method, [(); 0])
     }
 
     /// Roughly its length on the wire.
-    pub(super) const fn len(&self) -> usize {
-        self.params.len()
+    pub(super) fn len(&self) -> usize {
+        self.params.get().len()
     }
 
     /// The block with this number or tag, with whole transactions or their hashes.
@@ -40,11 +41,21 @@ impl Call {
 
 /// Numbers `calls` from `first_id`. A lone call is not wrapped: some providers refuse any batch.
 pub(super) fn encode(calls: &[&Call], first_id: u64) -> String {
-    let encoded = calls.iter().zip(first_id..).map(|(Call { method, params }, id)| {
-        format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#)
-    });
-    let joined = encoded.collect::<Vec<_>>().join(",");
-    if calls.len() == 1 { joined } else { format!("[{joined}]") }
+    #[derive(Serialize)]
+    struct Request<'a> {
+        jsonrpc: &'static str,
+        id: u64,
+        #[serde(flatten)]
+        call: &'a Call,
+    }
+    let requests = calls.iter().zip(first_id..);
+    let requests: Vec<_> =
+        requests.map(|(call, id)| Request { jsonrpc: "2.0", id, call }).collect();
+    let json = match &requests[..] {
+        [lone] => serde_json::to_string(lone),
+        batch => serde_json::to_string(batch),
+    };
+    json.expect("requests are valid JSON")
 }
 
 /// A reply or a notification.
@@ -87,13 +98,25 @@ impl Fault {
         self.code == 3 || says(&self.message, &["revert"])
     }
 
+    /// Whether the provider wants fewer calls of any kind, as opposed to refusing this one.
     pub(super) fn is_rate_limit(&self, method: &str) -> bool {
-        const PHRASES: &[&str] =
-            &["rate limit", "rate-limit", "too many requests", "request limit", "compute units"];
-        // EIP-1474's "limit exceeded" also answers a query for too many logs.
-        let by_code = self.code == 429
-            || (self.code == -32005 && method != "eth_getLogs" && !self.is_batch_limit());
-        !self.is_revert() && (by_code || says(&self.message, PHRASES))
+        const PHRASES: &[&str] = &[
+            "rate limit",
+            "rate-limit",
+            "rate exceeded",
+            "too many requests",
+            "request limit",
+            "request count exceeded",
+            "compute units",
+        ];
+        // EIP-1474's code also answers a query for too many logs, and at Besu too much gas. So it
+        // counts only with the standard's own words.
+        let by_standard = self.code == -32005
+            && method != "eth_getLogs"
+            && self.message.eq_ignore_ascii_case("limit exceeded");
+        let is_one_senders = says(&self.message, &["sender"]);
+        let is_limit = self.code == 429 || by_standard || says(&self.message, PHRASES);
+        is_limit && !self.is_revert() && !is_one_senders
     }
 
     pub(super) fn is_batch_limit(&self) -> bool {
@@ -114,6 +137,11 @@ pub(super) enum CallError {
     Rpc(RpcError),
     #[error("it is throttling requests")]
     Throttled,
+    /// It is `proven` if the node said so, and not if such calls only closed the connection.
+    #[error("the request is too large for the upstream")]
+    RequestTooLarge { proven: bool },
+    #[error("its reply is too large")]
+    ReplyTooLarge,
     #[error("{0}")]
     Failed(String),
 }
@@ -150,22 +178,6 @@ pub(super) fn lacks_state(error: &RpcError) -> bool {
     error.code() != 3 && !says(error.message(), &["revert"]) && says(error.message(), PHRASES)
 }
 
-/// Whether a refusal of a transaction only says that the node has it.
-pub(super) fn is_already_known(error: &RpcError) -> bool {
-    const PHRASES: &[&str] = &[
-        "already known",
-        "alreadyknown",
-        "already_exists",
-        "already imported",
-        "already in mempool",
-        "already in the mempool",
-        "transaction already exists",
-    ];
-    let message = error.message().to_ascii_lowercase();
-    says(&message, PHRASES)
-        || (message.contains("known transaction") && !message.contains("unknown transaction"))
-}
-
 fn says(message: &str, phrases: &[&str]) -> bool {
     let message = message.to_ascii_lowercase();
     phrases.iter().any(|phrase| message.contains(phrase))
@@ -183,22 +195,14 @@ mod tests {
             (-32007, "100/second request limit reached", "eth_getLogs", true),
             (-32005, "query returned more than 10000 results", "eth_getLogs", false),
             (-32005, "batch limit exceeded", "eth_getBalance", false),
+            (-32005, "project ID request rate exceeded", "eth_call", true),
+            (-32005, "Transaction gas limit cap exceeded", "eth_sendRawTransaction", false),
+            (-32017, "sender is over rate limit", "eth_sendRawTransaction", false),
             (3, "execution reverted: rate limit", "eth_call", false),
         ];
         for (code, message, method, throttled) in cases {
             let fault = Fault { code, message: message.into(), data: None };
             assert_eq!(fault.is_rate_limit(method), throttled, "{message}");
         }
-    }
-
-    #[test]
-    fn already_known_is_understood_in_each_clients_words() {
-        let known = |message| is_already_known(&RpcError::owned(-32000, message, None::<()>));
-        for message in
-            ["already known", "AlreadyKnown", "Known transaction", "transaction already imported"]
-        {
-            assert!(known(message), "{message}");
-        }
-        assert!(!known("unknown transaction type") && !known("nonce too low"));
     }
 }

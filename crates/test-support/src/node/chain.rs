@@ -42,6 +42,7 @@ pub(super) struct State {
     accounts: HashMap<Address, Vec<(u64, Account)>>,
     /// Makes each block differ from any that it replaces.
     sealed: u64,
+    edit_header: Option<fn(&mut Header)>,
 }
 
 impl State {
@@ -106,6 +107,11 @@ impl MockChain {
         state.accounts.entry(address).or_default().push((since, account));
     }
 
+    /// Changes the header of each block that is mined from now on, before it is hashed.
+    pub fn edit_headers(&self, edit: fn(&mut Header)) {
+        self.state().edit_header = Some(edit);
+    }
+
     /// Points the `finalized` tag at a height. Nodes are asked for it when their head moves.
     pub fn finalize(&self, number: u64) {
         self.state().finalized = Some(number);
@@ -135,7 +141,7 @@ impl MockChain {
 fn seal(state: &mut State, transactions: &[Signed]) -> BlockNumHash {
     let number = state.blocks.len() as u64;
     state.sealed += 1;
-    let header = Header {
+    let mut header = Header {
         number,
         parent_hash: state.head().hash,
         timestamp: 1_800_000_000 + 12 * number,
@@ -152,6 +158,7 @@ fn seal(state: &mut State, transactions: &[Signed]) -> BlockNumHash {
         requests_hash: Some(EMPTY_REQUESTS_HASH),
         ..Header::default()
     };
+    state.edit_header.inspect(|edit| edit(&mut header));
     let header = alloy_rpc_types_eth::Header::new(header);
     let id = BlockNumHash::new(number, header.hash);
     let transactions = transactions.iter().enumerate().map(|(index, tx)| {

@@ -150,6 +150,9 @@ impl Shown<'_> {
 
     /// The height of the block that the second parameter names, if its state is at hand.
     fn state_at(&self, params: &[Value]) -> Result<u64, Value> {
+        if self.faults.lacks_eip1898 && params.get(1).is_some_and(Value::is_object) {
+            return Err(error(-32602, "invalid argument 1: cannot unmarshal object"));
+        }
         let block = self.block(param::<Option<_>>(params, 1)?.unwrap_or_default());
         let height = block.ok_or_else(|| error(-32000, "header not found"))?.id.number;
         if self.faults.state_depth.is_some_and(|depth| height + depth < self.head().id.number) {

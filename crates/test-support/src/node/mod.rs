@@ -41,6 +41,20 @@ pub struct Faults {
     pub foreign_blocks: bool,
     /// Rejects a larger batch as a whole.
     pub batch_limit: Option<usize>,
+    /// Answers any batch over HTTP with an empty 400.
+    pub refuses_batches: bool,
+    /// Answers a longer request with 413, or closes the WebSocket over it.
+    pub request_limit: Option<usize>,
+    /// Closes a WebSocket over a longer frame. It holds for new connections.
+    pub frame_limit: Option<usize>,
+    /// Answers `txpool_content` over a WebSocket with the start of a frame of a gigabyte.
+    pub huge_pool: bool,
+    /// Takes no block hash in a state read.
+    pub lacks_eip1898: bool,
+    /// Answers these methods with a fixed result, or a fixed error object.
+    pub scripted: Vec<(&'static str, Result<Value, Value>)>,
+    /// The HTTP status of a reply that holds an error.
+    pub error_status: Option<u16>,
     /// Has no state older than this many blocks.
     pub state_depth: Option<u64>,
     /// Answers -32601 to these methods.
@@ -69,6 +83,7 @@ struct Log {
     /// For each pending filter, how much of the chain's pending list it has reported.
     filters: Vec<(usize, bool)>,
     stalled_until: Option<Instant>,
+    loses_send_reply: bool,
     throttled_until: Option<Instant>,
 }
 
@@ -119,6 +134,11 @@ impl MockNode {
     /// Until `time` has passed, answers 429 with `Retry-After`, or -32005 over a WebSocket.
     pub fn throttle(&self, time: Duration) {
         self.shared.log.lock().throttled_until = Some(Instant::now() + time);
+    }
+
+    /// Takes the next transaction that comes over HTTP, and answers 502 as a broken gateway would.
+    pub fn lose_next_send_reply(&self) {
+        self.shared.log.lock().loses_send_reply = true;
     }
 
     /// The calls that it has answered, in order.

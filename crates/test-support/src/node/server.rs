@@ -16,13 +16,19 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_tungstenite::accept_hdr_async_with_config;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::methods::{Outcome, Shown, error};
 use super::{Recorded, Shared};
+
+/// A final text frame whose 64-bit length is 2^30.
+const HUGE_FRAME_HEADER: [u8; 10] = [0x81, 127, 0, 0, 0, 0, 0x40, 0, 0, 0];
 
 /// A WebSocket's subscriptions. Each kind has a fixed id.
 #[derive(Default)]
@@ -73,7 +79,10 @@ async fn post(
         Some(wait) => (response.status(StatusCode::TOO_MANY_REQUESTS))
             .header(RETRY_AFTER, wait.as_secs() + 1)
             .body(Full::default()),
-        None => response.body(node.reply(&body, None).into()),
+        None => {
+            let (status, reply) = node.reply_by_http(&body);
+            response.status(status).body(reply.into())
+        }
     };
     Ok(response.expect("valid headers"))
 }
@@ -83,13 +92,17 @@ async fn websocket(stream: TcpStream, node: &Shared) -> tungstenite::Result<()> 
         let refusal = Response::builder().status(StatusCode::UNAUTHORIZED).body(None);
         node.allows(request.headers()).then_some(response).ok_or(refusal.expect("a valid status"))
     };
-    let mut socket = tokio_tungstenite::accept_hdr_async(stream, check).await?;
+    let limits = WebSocketConfig::default().max_frame_size(node.faults.borrow().frame_limit);
+    let mut socket = accept_hdr_async_with_config(stream, check, Some(limits)).await?;
     let (mut subscriptions, mut delayed) = (Subscriptions::default(), FuturesUnordered::new());
     let (mut chain, mut faults) = (node.chain.changed.subscribe(), node.faults.subscribe());
     loop {
         tokio::select! {
             message = socket.next() => {
                 let Some(message) = message.transpose()? else { return Ok(()) };
+                if node.is_too_long(message.len()) {
+                    return Ok(());
+                }
                 if message.is_text() {
                     delayed.push(async {
                         node.delay().await;
@@ -98,7 +111,11 @@ async fn websocket(stream: TcpStream, node: &Shared) -> tungstenite::Result<()> 
                 }
             }
             Some(body) = delayed.next() => {
-                socket.feed(Message::text(node.reply(&body, Some(&mut subscriptions)))).await?;
+                let reply = node.reply(&body, Some(&mut subscriptions));
+                if node.faults.borrow().huge_pool && mentions(&body, "txpool_content") {
+                    return Ok(socket.get_mut().write_all(&HUGE_FRAME_HEADER).await?);
+                }
+                socket.feed(Message::text(reply)).await?;
             }
             _ = chain.changed() => {}
             _ = faults.changed() => {}
@@ -136,6 +153,27 @@ impl Shared {
         self.log.lock().throttled_until?.checked_duration_since(Instant::now())
     }
 
+    fn is_too_long(&self, bytes: usize) -> bool {
+        self.faults.borrow().request_limit.is_some_and(|limit| bytes > limit)
+    }
+
+    fn reply_by_http(&self, body: &[u8]) -> (u16, String) {
+        if self.is_too_long(body.len()) {
+            return (413, String::new());
+        }
+        if self.faults.borrow().refuses_batches && body.starts_with(b"[") {
+            return (400, String::new());
+        }
+        let reply = self.reply(body, None);
+        let loses_reply = self.log.lock().loses_send_reply;
+        if loses_reply && mentions(body, "eth_sendRawTransaction") {
+            self.log.lock().loses_send_reply = false;
+            return (502, String::new());
+        }
+        let status = self.faults.borrow().error_status.filter(|_| reply.contains(r#""error":"#));
+        (status.unwrap_or(200), reply)
+    }
+
     fn reply(&self, body: &[u8], mut subscriptions: Option<&mut Subscriptions>) -> String {
         let limit = self.faults.borrow().batch_limit.unwrap_or(usize::MAX);
         let mut one =
@@ -161,6 +199,9 @@ impl Shared {
         let (faults, state, mut log) =
             (self.faults.borrow().clone(), self.chain.state(), self.log.lock());
         log.calls.push(Recorded { method: method.into(), params: params.into() });
+        if let Some((_, outcome)) = faults.scripted.iter().find(|(name, _)| *name == method) {
+            return outcome.clone().map(|result| result.to_string());
+        }
         let shown = Shown { state: &state, faults: &faults };
         match (method, subscriptions) {
             _ if faults.lacks.contains(&method) => Err(error(-32601, "method not found")),
@@ -196,6 +237,10 @@ impl Shared {
         }
         news
     }
+}
+
+fn mentions(body: &[u8], method: &str) -> bool {
+    String::from_utf8_lossy(body).contains(method)
 }
 
 fn envelope(id: &Value, outcome: Outcome) -> String {

@@ -9,12 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use rustls::{ClientConfig, RootCertStore};
 use url::Url;
@@ -22,7 +17,7 @@ use url::Url;
 pub(super) use self::socket::Sink;
 use self::socket::Socket;
 use super::redact::basic_token;
-use super::wire::{self, Envelope};
+use super::wire::{self, Envelope, Fault};
 
 /// Leaves room for `txpool_content` of a busy mainnet node.
 const MAX_REPLY: usize = 128 << 20;
@@ -40,29 +35,63 @@ static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     config.with_root_certificates(roots).with_no_client_auth().into()
 });
 
-/// Why a message got no replies.
+/// Why a message got no replies. Its texts are not yet scrubbed.
+#[derive(Clone)]
 pub(super) enum Failure {
     /// With the wait that the provider asked for.
-    Throttled(Option<Duration>),
+    Throttled {
+        wait: Option<Duration>,
+        status: StatusCode,
+    },
+    /// Status 413, with the node's own words if it gave any.
+    RequestTooLarge(Option<Fault>),
+    /// Any other status of the 400s.
+    Rejected(StatusCode),
+    /// There is no connection, so nothing was sent.
+    Unreachable(String),
     TimedOut,
-    RequestTooLarge,
     ReplyTooLarge,
-    /// Not yet scrubbed.
+    /// The WebSocket closed before the reply.
+    Disconnected,
+    /// The exchange broke off, or the reply is a server error or not JSON-RPC.
     Broken(String),
 }
 
 impl Failure {
-    fn broken(error: &(dyn Error + 'static)) -> Self {
-        Self::Broken(crate::root_cause(error))
+    /// Whether the node may have acted on the message all the same.
+    pub(super) fn may_have_arrived(&self) -> bool {
+        match self {
+            // A gateway's status says nothing of what the node behind it did.
+            Self::Throttled { status, .. } => status.is_server_error(),
+            Self::Rejected(status) => *status == StatusCode::REQUEST_TIMEOUT,
+            Self::RequestTooLarge(_) | Self::Unreachable(_) => false,
+            Self::TimedOut | Self::ReplyTooLarge | Self::Disconnected | Self::Broken(_) => true,
+        }
+    }
+
+    fn unreachable(error: &dyn Error) -> Self {
+        Self::Unreachable(crate::root_cause(error))
     }
 
     fn of_status(status: StatusCode, headers: &HeaderMap) -> Self {
         let wait = headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         match status {
-            StatusCode::TOO_MANY_REQUESTS => Self::Throttled(wait),
-            StatusCode::SERVICE_UNAVAILABLE if wait.is_some() => Self::Throttled(wait),
-            StatusCode::PAYLOAD_TOO_LARGE => Self::RequestTooLarge,
+            StatusCode::TOO_MANY_REQUESTS => Self::Throttled { wait, status },
+            StatusCode::SERVICE_UNAVAILABLE if wait.is_some() => Self::Throttled { wait, status },
+            StatusCode::PAYLOAD_TOO_LARGE => Self::RequestTooLarge(None),
+            _ if status.is_client_error() => Self::Rejected(status),
             _ => Self::Broken(format!("HTTP status {status}")),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        if error.is_connect() {
+            Self::unreachable(&error)
+        } else {
+            Self::Broken(crate::root_cause(&error))
         }
     }
 }
@@ -75,15 +104,13 @@ fn retry_after(value: &str) -> Option<Duration> {
 
 /// The way to one node. Not `Debug`, since it holds the URL.
 pub(super) struct Transport {
-    uri: Uri,
+    url: Url,
     headers: HeaderMap,
     link: Link,
 }
 
-type HttpClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
-
 enum Link {
-    Http(Box<std::sync::OnceLock<HttpClient>>),
+    Http(reqwest::Client),
     WebSocket { current: Mutex<Option<Arc<Socket>>>, connecting: tokio::sync::Mutex<()> },
 }
 
@@ -91,7 +118,7 @@ impl Transport {
     /// `None` unless `url` is a well-formed http(s) or ws(s) URL.
     pub(super) fn new(url: &Url) -> Option<Self> {
         let link = match url.scheme() {
-            "http" | "https" => Link::Http(Box::default()),
+            "http" | "https" => Link::Http(http_client().ok()?),
             "ws" | "wss" => {
                 Link::WebSocket { current: Mutex::default(), connecting: Default::default() }
             }
@@ -108,7 +135,7 @@ impl Transport {
         let mut bare = url.clone();
         bare.set_username("").and(bare.set_password(None)).ok()?;
         bare.set_fragment(None);
-        Some(Self { uri: bare.as_str().parse().ok()?, headers, link })
+        Some(Self { url: bare, headers, link })
     }
 
     pub(super) const fn can_subscribe(&self) -> bool {
@@ -121,7 +148,7 @@ impl Transport {
         if let Link::WebSocket { current, connecting } = &self.link {
             let _alone = connecting.lock().await;
             if !current.lock().as_ref().is_some_and(|socket| socket.is_open()) {
-                let socket = Socket::open(&self.uri, &self.headers).await?;
+                let socket = Socket::open(&self.url, &self.headers).await?;
                 *current.lock() = Some(Arc::new(socket));
             }
         }
@@ -146,7 +173,7 @@ impl Transport {
         sink: Option<Sink>,
     ) -> Result<Vec<Envelope>, Failure> {
         match &self.link {
-            Link::Http(client) => self.post(client.get_or_init(http_client), message).await,
+            Link::Http(client) => self.post(client, message).await,
             Link::WebSocket { current, .. } => {
                 let socket = current.lock().clone().ok_or_else(socket::closed)?;
                 socket.exchange(message, ids, sink).await
@@ -154,46 +181,59 @@ impl Transport {
         }
     }
 
-    async fn post(&self, client: &HttpClient, message: String) -> Result<Vec<Envelope>, Failure> {
-        let mut request = Request::new(Full::from(message));
-        *request.method_mut() = http::Method::POST;
-        *request.uri_mut() = self.uri.clone();
-        *request.headers_mut() = self.headers.clone();
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let response = client.request(request).await.map_err(|error| Failure::broken(&error))?;
-        let (head, body) = response.into_parts();
-        let by_status = Failure::of_status(head.status, &head.headers);
-        if !matches!(by_status, Failure::Broken(_)) {
+    async fn post(
+        &self,
+        client: &reqwest::Client,
+        message: String,
+    ) -> Result<Vec<Envelope>, Failure> {
+        let request = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        let response = request.headers(self.headers.clone()).body(message).send().await?;
+        let status = response.status();
+        let by_status = Failure::of_status(status, response.headers());
+        if matches!(by_status, Failure::Throttled { .. }) {
             return Err(by_status);
         }
-        let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|error| {
-            if error.is::<LengthLimitError>() {
-                Failure::ReplyTooLarge
-            } else {
-                Failure::broken(&*error)
-            }
-        })?;
-        let replies = decode(body.to_bytes()).await;
-        if head.status.is_success() {
+        let replies = read(response).await;
+        if status.is_success() {
             return replies;
         }
         // Some providers give a JSON-RPC error a status of 400. A 401 or 502 is not the node's word.
-        let is_the_nodes =
-            !head.status.is_server_error() && head.status != StatusCode::UNAUTHORIZED;
-        let all_errors = |replies: &Vec<Envelope>| replies.iter().all(|one| one.error.is_some());
-        replies.ok().filter(|replies| is_the_nodes && all_errors(replies)).ok_or(by_status)
+        match (by_status, replies) {
+            (Failure::RequestTooLarge(_), Ok(replies)) => {
+                Err(Failure::RequestTooLarge(replies.into_iter().find_map(|reply| reply.error)))
+            }
+            (Failure::Rejected(_), Ok(replies))
+                if status != StatusCode::UNAUTHORIZED
+                    && replies.iter().any(|reply| reply.error.is_some()) =>
+            {
+                Ok(replies)
+            }
+            (by_status, _) => Err(by_status),
+        }
     }
 }
 
-fn http_client() -> HttpClient {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let tls = HttpsConnectorBuilder::new().with_tls_config(ClientConfig::clone(&TLS));
-    Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
+async fn read(mut response: reqwest::Response) -> Result<Vec<Envelope>, Failure> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_REPLY {
+            return Err(Failure::ReplyTooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    decode(body.into()).await
+}
+
+/// Keys and transactions go to the URL that was given, so redirects and the environment's proxies
+/// are not followed.
+fn http_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(ClientConfig::clone(&TLS))
+        .http1_only()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(32)
-        .build(tls.https_or_http().enable_http1().wrap_connector(tcp))
+        .build()
 }
 
 /// A long message is read off the async threads.

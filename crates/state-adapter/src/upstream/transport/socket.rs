@@ -5,27 +5,34 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
-use futures_util::{SinkExt, StreamExt};
-use http::{HeaderMap, Uri};
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt, stream};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{Connector, connect_async_tls_with_config};
 use tokio_util::task::AbortOnDropHandle;
+use url::Url;
 
 use super::{Failure, MAX_REPLY, TLS, decode};
 use crate::upstream::wire::Envelope;
+
+/// Besu takes frames of 1 MiB at most, but messages of several, as a blob transaction needs.
+const MAX_FRAME: usize = 1 << 20;
 
 /// Where a subscription's notifications go. It is dropped when the connection ends.
 pub(in crate::upstream) type Sink = mpsc::Sender<Box<RawValue>>;
 
 pub(super) struct Socket {
-    outgoing: mpsc::Sender<Message>,
+    outgoing: mpsc::Sender<String>,
     routes: Arc<Mutex<Routes>>,
     task: AbortOnDropHandle<()>,
 }
@@ -40,21 +47,22 @@ struct Routes {
 
 struct Waiter {
     ids: Range<u64>,
-    replies: oneshot::Sender<Vec<Envelope>>,
+    bytes: usize,
+    replies: oneshot::Sender<Result<Vec<Envelope>, Failure>>,
     sink: Option<Sink>,
 }
 
 pub(super) fn closed() -> Failure {
-    Failure::Broken("the connection is closed".into())
+    Failure::Unreachable("the connection is closed".into())
 }
 
 impl Socket {
-    pub(super) async fn open(uri: &Uri, headers: &HeaderMap) -> Result<Self, Failure> {
+    pub(super) async fn open(url: &Url, headers: &HeaderMap) -> Result<Self, Failure> {
         let failure = |error| match error {
             Error::Http(response) => Failure::of_status(response.status(), response.headers()),
-            other => Failure::broken(&other),
+            other => Failure::unreachable(&other),
         };
-        let mut request = uri.into_client_request().map_err(failure)?;
+        let mut request = url.as_str().into_client_request().map_err(failure)?;
         request.headers_mut().extend(headers.clone());
         let limits = WebSocketConfig::default()
             .max_message_size(Some(MAX_REPLY))
@@ -69,20 +77,27 @@ impl Socket {
         let task = tokio::spawn(async move {
             let write = async {
                 while let Some(message) = queue.recv().await
-                    && writer.send(message).await.is_ok()
-                {}
+                    && writer.send_all(&mut stream::iter(frames(message)).map(Ok)).await.is_ok()
+                {
+                }
+                Failure::Disconnected
             };
             let read = async {
-                while let Some(Ok(message)) = reader.next().await {
-                    if (message.is_text() || message.is_binary())
-                        && let Ok(replies) = decode(message.into_data()).await
-                    {
-                        shared.lock().deliver(replies);
+                loop {
+                    match reader.next().await {
+                        Some(Ok(message)) if message.is_text() || message.is_binary() => {
+                            if let Ok(replies) = decode(message.into_data()).await {
+                                shared.lock().deliver(replies);
+                            }
+                        }
+                        Some(Ok(_)) => {}
+                        Some(Err(Error::Capacity(_))) => break Failure::ReplyTooLarge,
+                        Some(Err(_)) | None => break Failure::Disconnected,
                     }
                 }
             };
-            tokio::select! { () = write => {}, () = read => {} }
-            shared.lock().close();
+            let cause = tokio::select! { cause = write => cause, cause = read => cause };
+            shared.lock().close(&cause);
         });
         Ok(Self { outgoing, routes, task: AbortOnDropHandle::new(task) })
     }
@@ -93,7 +108,7 @@ impl Socket {
 
     pub(super) fn close(&self) {
         self.task.abort();
-        self.routes.lock().close();
+        self.routes.lock().close(&Failure::Disconnected);
     }
 
     pub(super) async fn exchange(
@@ -108,12 +123,24 @@ impl Socket {
             if routes.closed {
                 return Err(closed());
             }
-            routes.waiting.insert(ids.start, Waiter { ids: ids.clone(), replies, sink });
+            routes.waiting.insert(
+                ids.start,
+                Waiter { ids: ids.clone(), bytes: message.len(), replies, sink },
+            );
         }
         let _forget = Forget(&self.routes, ids.start);
-        self.outgoing.send(Message::text(message)).await.map_err(|_| closed())?;
-        receiver.await.map_err(|_| closed())
+        self.outgoing.send(message).await.map_err(|_| closed())?;
+        receiver.await.unwrap_or(Err(Failure::Disconnected))
     }
+}
+
+fn frames(text: String) -> impl Iterator<Item = Message> {
+    let text = Bytes::from(text);
+    (0..text.len()).step_by(MAX_FRAME).map(move |start| {
+        let end = text.len().min(start + MAX_FRAME);
+        let kind = OpCode::Data(if start == 0 { Data::Text } else { Data::Continue });
+        Message::Frame(Frame::message(text.slice(start..end), kind, end == text.len()))
+    })
 }
 
 /// Removes the waiter of a call that timed out or was cancelled.
@@ -126,8 +153,9 @@ impl Drop for Forget<'_> {
 }
 
 impl Routes {
-    fn close(&mut self) {
-        *self = Self { closed: true, ..Self::default() };
+    fn close(&mut self, cause: &Failure) {
+        let open = std::mem::replace(self, Self { closed: true, ..Self::default() });
+        open.waiting.into_values().for_each(|waiter| _ = waiter.replies.send(Err(cause.clone())));
     }
 
     fn deliver(&mut self, mut replies: Vec<Envelope>) {
@@ -141,22 +169,30 @@ impl Routes {
             }
             return;
         }
+        let mut is_guess = false;
         let waiter = match replies.iter().find_map(|reply| reply.id) {
             Some(id) => self.waiting.range(..=id).next_back().filter(|(_, w)| w.ids.contains(&id)),
-            // An error without an id rejects a whole message, most likely the largest batch.
-            None if replies.iter().any(|reply| reply.error.is_some()) => self
-                .waiting
-                .iter()
-                .rev()
-                .max_by_key(|(_, waiter)| waiter.ids.end - waiter.ids.start),
+            // An error without an id refuses a whole message, and the largest is the likeliest.
+            None if replies.iter().any(|reply| reply.error.is_some()) => {
+                is_guess = self.waiting.len() > 1;
+                let size = |waiter: &Waiter| {
+                    (waiter.bytes / MAX_FRAME, waiter.ids.end - waiter.ids.start, waiter.bytes)
+                };
+                self.waiting.iter().rev().max_by_key(|(_, waiter)| size(waiter))
+            }
             None => None,
         };
         let first_id = waiter.map(|(first_id, _)| *first_id);
         let Some(waiter) = first_id.and_then(|id| self.waiting.remove(&id)) else { return };
+        if is_guess {
+            // It must not pass for the node's verdict on a transaction that was in fact taken.
+            let unmatched = Failure::Broken("it refused a message without saying which".into());
+            return drop(waiter.replies.send(Err(unmatched)));
+        }
         // Here and not in the caller, since the first notification may be the next message.
         if let Some((sink, id)) = waiter.sink.zip(replies.first().and_then(|r| r.result.as_ref())) {
             self.subscriptions.insert(id.get().to_owned(), sink);
         }
-        let _ = waiter.replies.send(replies);
+        let _ = waiter.replies.send(Ok(replies));
     }
 }

@@ -1,0 +1,5 @@
+//! `Upstreams` in front of scripted nodes that behave as real nodes and providers do.
+
+mod fixture;
+mod reads;
+mod submitting;
