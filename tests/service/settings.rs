@@ -66,6 +66,15 @@ async fn the_manual_lists_each_flag_with_the_default_that_help_gives() {
 }
 
 #[tokio::test]
+async fn a_refused_genesis_does_not_claim_the_data_folder() {
+    let setup = Setup::new();
+    let genesis = embedded_chain::dev_genesis().with_gas_limit(1);
+    let path = setup.write("genesis.json", serde_json::to_vec(&genesis).unwrap());
+    assert!(setup.clone().flags(&["--genesis", &path]).refusal().await.1.contains("gasLimit"));
+    setup.start().await.ready().await;
+}
+
+#[tokio::test]
 async fn logs_can_be_json() {
     let log = Daemon::start(&["--log.format=json"]).await.stop().await.log();
     let last: serde_json::Value = log.lines().last().unwrap().parse().unwrap();

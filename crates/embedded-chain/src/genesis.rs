@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use alloy_consensus::Header;
-use alloy_genesis::Genesis;
+use alloy_genesis::{ChainConfig, Genesis};
 use pool_core::Fork;
 use serde::Deserialize;
 use state_adapter::{ChainId, Schedule};
 
 use crate::header::with_fork_fields;
 use crate::state::{Change, State, Write, hashed_slots};
+use crate::store::StoredHeader;
 use crate::{ChainError, GenesisError};
 
 /// The protocol's least gas limit.
@@ -36,13 +37,34 @@ pub fn read_genesis(path: &Path) -> Result<Genesis, GenesisError> {
     serde_json::from_str(&text).map_err(malformed)
 }
 
-/// The identity of the chain that starts from `genesis`.
+/// Block 0 of a chain that can be run. Building it hashes the whole state, so it is built once.
+pub struct GenesisBlock {
+    pub(crate) config: ChainConfig,
+    pub(crate) header: StoredHeader,
+    pub(crate) state: State,
+}
+
+impl GenesisBlock {
+    /// Fails if `genesis` asks for rules that this chain does not have.
+    pub fn build(genesis: Genesis) -> Result<Self, ChainError> {
+        check(&genesis)?;
+        let (header, state) = first_block(&genesis);
+        Ok(Self { config: genesis.config, header: StoredHeader::new(header, &[]), state })
+    }
+
+    /// The identity of the chain that starts from this block.
+    pub fn chain_id(&self) -> ChainId {
+        ChainId { id: self.config.chain_id, genesis: Some(self.header.hash) }
+    }
+}
+
+/// The identity of the chain that starts from `genesis`, even of one that cannot be run here.
 pub fn chain_id(genesis: &Genesis) -> ChainId {
     ChainId { id: genesis.config.chain_id, genesis: Some(first_block(genesis).0.hash_slow()) }
 }
 
 /// Refuses a genesis that would be run by other rules than it asks for.
-pub(crate) fn check(genesis: &Genesis) -> Result<(), ChainError> {
+fn check(genesis: &Genesis) -> Result<(), ChainError> {
     let config = &genesis.config;
     let cause = if first_fork(genesis) == Fork::Istanbul && config.istanbul_block != Some(0) {
         "it starts before Istanbul; set config.londonBlock and the forks before it to 0"
@@ -63,7 +85,7 @@ pub(crate) fn check(genesis: &Genesis) -> Result<(), ChainError> {
 }
 
 /// The header and state of block 0.
-pub(crate) fn first_block(genesis: &Genesis) -> (Header, State) {
+fn first_block(genesis: &Genesis) -> (Header, State) {
     let mut state = State::default();
     for (address, account) in &genesis.alloc {
         let write = Write {

@@ -7,13 +7,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use alloy_genesis::Genesis;
 use parking_lot::RwLock;
-use state_adapter::{ChainId, Schedule};
+use state_adapter::Schedule;
 
 use crate::state::{Diff, State};
 use crate::store::{Executed, Store, StoredHeader};
-use crate::{ChainError, genesis};
+use crate::{ChainError, GenesisBlock};
 
 /// How many blocks' state is served.
 pub(crate) const STATE_WINDOW: u64 = 128;
@@ -40,11 +39,9 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn open(folder: &Path, genesis: Genesis) -> Result<Self, ChainError> {
-        genesis::check(&genesis)?;
-        let (header, genesis_state) = genesis::first_block(&genesis);
-        let header = StoredHeader::new(header, &[]);
-        let chain = ChainId { id: genesis.config.chain_id, genesis: Some(header.hash) };
+    pub(crate) fn open(folder: &Path, genesis: GenesisBlock) -> Result<Self, ChainError> {
+        let chain = genesis.chain_id();
+        let GenesisBlock { config, header, state: genesis_state } = genesis;
         let store = Store::open(folder, chain)?;
         let stored_tip = store.tip()?;
         if stored_tip.is_none() {
@@ -66,7 +63,7 @@ impl Ledger {
         if versions.get(&tip).is_none_or(|tip| tip.state.root() != tip.header.state_root) {
             return Err(store.lacks("state with the right root", tip));
         }
-        Ok(Self { schedule: Schedule::new(genesis.config), store, versions: versions.into() })
+        Ok(Self { schedule: Schedule::new(config), store, versions: versions.into() })
     }
 
     pub(crate) fn tip(&self) -> Arc<Version> {

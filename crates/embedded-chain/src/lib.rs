@@ -29,7 +29,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::builder::Builder;
 pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
 pub use crate::error::{ChainError, GenesisError};
-pub use crate::genesis::{chain_id, read_genesis};
+pub use crate::genesis::{GenesisBlock, chain_id, read_genesis};
 use crate::ledger::{Built, Ledger};
 pub use crate::rpc::METHODS;
 
@@ -75,13 +75,13 @@ pub struct EmbeddedChain {
 impl EmbeddedChain {
     /// Opens the chain in `folder` at its last block, or starts it there from `genesis`.
     pub fn open(folder: &Path, genesis: Genesis) -> Result<Arc<Self>, ChainError> {
-        Self::open_with(folder, genesis, Limits::default())
+        Self::open_with(folder, GenesisBlock::build(genesis)?, Limits::default())
     }
 
-    /// Like [`Self::open`], with other limits.
+    /// Like [`Self::open`], with other limits and a genesis block that is already built.
     pub fn open_with(
         folder: &Path,
-        genesis: Genesis,
+        genesis: GenesisBlock,
         limits: Limits,
     ) -> Result<Arc<Self>, ChainError> {
         evm::share_kzg_setup();

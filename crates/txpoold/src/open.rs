@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use embedded_chain::{EmbeddedChain, dev_genesis, read_genesis};
+use embedded_chain::{EmbeddedChain, GenesisBlock, dev_genesis, read_genesis};
 use pool_service::Store;
 use state_adapter::upstream::{UpstreamConfig, Upstreams};
 use state_adapter::{ChainId, ChainSource, SourceError};
@@ -48,7 +48,8 @@ pub(crate) async fn open(settings: &Settings) -> Result<Opened, Error> {
 fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
     let genesis =
         settings.chain.genesis.as_deref().map_or_else(|| Ok(dev_genesis()), read_genesis)?;
-    let id = embedded_chain::chain_id(&genesis);
+    let genesis = GenesisBlock::build(genesis)?;
+    let id = genesis.chain_id();
     let folder = settings.datadir.clone().map_or_else(|| datadir::for_embedded(id), Ok)?;
     let store = Store::open(&folder)?;
     store.claim(id)?;

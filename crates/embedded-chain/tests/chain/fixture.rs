@@ -6,7 +6,9 @@ use alloy_consensus::TxEip1559;
 use alloy_eips::BlockNumHash;
 use alloy_genesis::GenesisAccount;
 use alloy_primitives::{Address, B256, Bytes, TxKind, U256, hex};
-use embedded_chain::{DEV_ACCOUNTS, EmbeddedChain, Genesis, Limits, Seal, dev_genesis};
+use embedded_chain::{
+    DEV_ACCOUNTS, EmbeddedChain, Genesis, GenesisBlock, Limits, Seal, dev_genesis,
+};
 use futures_util::StreamExt;
 use pool_core::testing::{Wallet, transfer};
 use pool_core::{Account, Best, Config, Head, Origin, Pool, Time, Tx};
@@ -79,7 +81,8 @@ impl Fixture {
     }
 
     async fn open(folder: TempDir, genesis: Genesis, limits: Limits) -> Self {
-        let chain = EmbeddedChain::open_with(folder.path(), genesis.clone(), limits).unwrap();
+        let first = GenesisBlock::build(genesis.clone()).unwrap();
+        let chain = EmbeddedChain::open_with(folder.path(), first, limits).unwrap();
         Self { head: tip_of(&chain).await, chain, now: NOW, genesis, folder }
     }
 
