@@ -5,7 +5,7 @@ use alloy_consensus::proofs::{calculate_receipt_root, ordered_trie_root_with_enc
 use alloy_consensus::{Header, Transaction};
 use alloy_eips::eip2718::Encodable2718;
 use alloy_eips::eip7685::Requests;
-use alloy_eips::{eip2935, eip4788, eip7002, eip7251};
+use alloy_eips::{eip2935, eip4788, eip7002, eip7251, eip7928, eip8282};
 use alloy_evm::eth::eip6110;
 use alloy_evm::{Evm, FromRecoveredTx};
 use alloy_primitives::{Address, Bytes};
@@ -13,6 +13,9 @@ use alloy_rlp::Encodable;
 use pool_core::{Best, Tx};
 use revm::context::TxEnv;
 use revm::context::result::{EVMError, InvalidTransaction};
+use revm::database_interface::bal::BalState;
+use revm::primitives::{eip2780, eip7825};
+use revm::state::EvmState;
 
 use crate::ChainError;
 use crate::evm::{Machine, World, environment};
@@ -34,9 +37,19 @@ pub(crate) struct Builder<'a> {
     log_count: u64,
     deposit_contract: Address,
     deposits: Vec<u8>,
+    amsterdam: Option<Amsterdam>,
 }
 
-enum Verdict {
+/// What a block keeps count of since Amsterdam.
+struct Amsterdam {
+    /// EIP-7928.
+    access_list: BalState,
+    /// Each of the two may reach the block's limit (EIP-8037). Refunds do not count (EIP-7778).
+    execution_gas: u64,
+    state_gas: u64,
+}
+
+enum Inclusion {
     Included,
     /// Its nonce is used: the pool has yet to apply the parent. The sender's next may do.
     Stale,
@@ -51,7 +64,13 @@ impl<'a> Builder<'a> {
         let world = World::new(ledger, parent.header.number, parent.state.clone());
         let blob_params = schedule.blob_params_at(header.number, header.timestamp);
         let deposit_contract = schedule.config().deposit_contract_address;
+        let amsterdam = header.block_access_list_hash.map(|_| Amsterdam {
+            access_list: BalState::new().with_bal_builder(),
+            execution_gas: 0,
+            state_gas: 0,
+        });
         let mut builder = Self {
+            amsterdam,
             machine: world.into_machine(environment(&header, schedule)),
             header,
             transactions: Vec::new(),
@@ -72,10 +91,11 @@ impl<'a> Builder<'a> {
 
     /// Takes transactions from `best` until it or the block's gas runs out.
     pub(crate) fn fill(&mut self, best: &mut Best) -> Result<(), ChainError> {
-        while self.gas_left() >= MIN_TX_GAS
+        let least_gas = if self.amsterdam.is_some() { eip2780::TX_BASE_COST } else { MIN_TX_GAS };
+        while self.has_room_for(least_gas)
             && let Some(tx) = best.next()
         {
-            if let Verdict::PassedOver = self.offer(&tx)? {
+            if let Inclusion::PassedOver = self.include(&tx)? {
                 best.skip_sender(tx.sender());
             }
         }
@@ -87,9 +107,14 @@ impl<'a> Builder<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<(Version, Vec<Executed>, Diff), ChainError> {
+        self.next_access_index();
         if self.header.requests_hash.is_some() {
             self.header.requests_hash = Some(self.requests()?.requests_hash());
         }
+        let access_list =
+            self.amsterdam.as_mut().and_then(|it| it.access_list.take_built_alloy_bal());
+        self.header.block_access_list_hash =
+            access_list.map(|list| eip7928::compute_block_access_list_hash(&list));
         let Self { machine, mut header, transactions, .. } = self;
         let World { state, diff, .. } = machine.into_db();
         let receipts: Vec<_> = transactions.iter().map(Executed::receipt).collect();
@@ -102,32 +127,51 @@ impl<'a> Builder<'a> {
         Ok((Version { header, state }, transactions, diff))
     }
 
-    const fn gas_left(&self) -> u64 {
-        self.header.gas_limit - self.header.gas_used
+    fn has_room_for(&self, gas: u64) -> bool {
+        let limit = self.header.gas_limit;
+        match &self.amsterdam {
+            None => gas <= limit - self.header.gas_used,
+            Some(used) => {
+                gas.min(eip7825::TX_GAS_LIMIT_CAP) <= limit - used.execution_gas
+                    && gas <= limit - used.state_gas
+            }
+        }
     }
 
-    fn offer(&mut self, tx: &Tx) -> Result<Verdict, ChainError> {
+    /// The access list numbers each transaction, and the system calls after the last.
+    fn next_access_index(&mut self) {
+        self.amsterdam.iter_mut().for_each(|block| block.access_list.bump_bal_index());
+    }
+
+    fn commit(&mut self, accounts: EvmState) {
+        self.amsterdam.iter_mut().for_each(|block| block.access_list.commit(&accounts));
+        self.machine.db_mut().commit(accounts);
+    }
+
+    fn include(&mut self, tx: &Tx) -> Result<Inclusion, ChainError> {
         let signed = tx.signed();
         let (size, blob_gas) = (signed.length(), signed.blob_gas_used().unwrap_or(0));
-        if signed.gas_limit() > self.gas_left()
+        if !self.has_room_for(signed.gas_limit())
             || blob_gas > self.blob_gas_left
             || self.body_size + size > MAX_BODY_SIZE
         {
-            return Ok(Verdict::PassedOver);
+            return Ok(Inclusion::PassedOver);
         }
         let pass_over = |cause: &dyn std::fmt::Display| {
             tracing::debug!(hash = %tx.hash(), %cause, "left a transaction out of the block");
-            Ok(Verdict::PassedOver)
+            Ok(Inclusion::PassedOver)
         };
         let outcome = match self.machine.transact(TxEnv::from_recovered_tx(signed, tx.sender())) {
             Ok(outcome) => outcome,
             Err(EVMError::Database(error)) => return Err(error),
             Err(EVMError::Transaction(InvalidTransaction::NonceTooLow { .. })) => {
-                return Ok(Verdict::Stale);
+                return Ok(Inclusion::Stale);
             }
             Err(cause) => return pass_over(&cause),
         };
         let (success, gas_used) = (outcome.result.is_success(), outcome.result.tx_gas_used());
+        let gas = outcome.result.gas();
+        let (execution_gas, state_gas) = (gas.block_regular_gas_used(), gas.block_state_gas_used());
         let logs = if success { outcome.result.into_logs() } else { Vec::new() };
         if self.header.requests_hash.is_some() {
             // A malformed deposit log would make the whole block invalid (EIP-6110).
@@ -142,8 +186,18 @@ impl<'a> Builder<'a> {
             }
         }
 
-        self.machine.db_mut().commit(outcome.state);
-        self.header.gas_used += gas_used;
+        self.next_access_index();
+        self.commit(outcome.state);
+        let cumulative_gas_used =
+            self.transactions.last().map_or(0, |tx| tx.cumulative_gas_used) + gas_used;
+        self.header.gas_used = match &mut self.amsterdam {
+            None => cumulative_gas_used,
+            Some(used) => {
+                used.execution_gas += execution_gas;
+                used.state_gas += state_gas;
+                used.execution_gas.max(used.state_gas)
+            }
+        };
         self.header.blob_gas_used = self.header.blob_gas_used.map(|used| used + blob_gas);
         self.blob_gas_left -= blob_gas;
         self.body_size += size;
@@ -154,21 +208,26 @@ impl<'a> Builder<'a> {
             sender: tx.sender(),
             success,
             gas_used,
-            cumulative_gas_used: self.header.gas_used,
+            cumulative_gas_used,
             first_log,
             logs,
         });
-        Ok(Verdict::Included)
+        Ok(Inclusion::Included)
     }
 
     /// The block's requests to the consensus layer (EIP-7685).
     fn requests(&mut self) -> Result<Requests, ChainError> {
         let mut requests = Requests::default();
         requests.push_request_with_type(eip6110::DEPOSIT_REQUEST_TYPE, self.deposits.drain(..));
-        for (kind, queue) in [
+        let of_builders = self.amsterdam.is_some().then_some([
+            (eip8282::BUILDER_DEPOSIT_REQUEST_TYPE, eip8282::BUILDER_DEPOSIT_CONTRACT_ADDRESS),
+            (eip8282::BUILDER_EXIT_REQUEST_TYPE, eip8282::BUILDER_EXIT_CONTRACT_ADDRESS),
+        ]);
+        let of_validators = [
             (eip7002::WITHDRAWAL_REQUEST_TYPE, eip7002::WITHDRAWAL_REQUEST_PREDEPLOY_ADDRESS),
             (eip7251::CONSOLIDATION_REQUEST_TYPE, eip7251::CONSOLIDATION_REQUEST_PREDEPLOY_ADDRESS),
-        ] {
+        ];
+        for (kind, queue) in of_validators.into_iter().chain(of_builders.into_iter().flatten()) {
             requests.push_request_with_type(kind, self.system_call(queue, Bytes::new())?);
         }
         Ok(requests)
@@ -179,7 +238,7 @@ impl<'a> Builder<'a> {
     fn system_call(&mut self, contract: Address, input: Bytes) -> Result<Bytes, ChainError> {
         match self.machine.transact_system_call(eip4788::SYSTEM_ADDRESS, contract, input) {
             Ok(outcome) if outcome.result.is_success() => {
-                self.machine.db_mut().commit(outcome.state);
+                self.commit(outcome.state);
                 Ok(outcome.result.into_output().unwrap_or_default())
             }
             Err(EVMError::Database(error)) => Err(error),

@@ -46,7 +46,7 @@ pub(crate) fn environment(header: &Header, schedule: &Schedule) -> EvmEnv {
         blob_excess_gas_and_price: blobs.map(|(excess_blob_gas, blob_gasprice)| {
             BlobExcessGasAndPrice { excess_blob_gas, blob_gasprice }
         }),
-        ..BlockEnv::default()
+        slot_num: header.slot_number.unwrap_or(0),
     };
     EvmEnv::new(cfg, block)
 }

@@ -1,41 +1,17 @@
-//! From a genesis file to block 0, with the hash that geth gives it.
-
-use std::fs;
-use std::path::Path;
+//! From a genesis to block 0, with the hash that geth gives it.
 
 use alloy_consensus::Header;
 use alloy_genesis::{ChainConfig, Genesis};
 use pool_core::Fork;
-use serde::Deserialize;
 use state_adapter::{ChainId, Schedule};
 
+use crate::ChainError;
 use crate::header::with_fork_fields;
 use crate::state::{Change, State, Write, hashed_slots};
 use crate::store::StoredHeader;
-use crate::{ChainError, GenesisError};
 
 /// The protocol's least gas limit.
 const MIN_GAS_LIMIT: u64 = 5000;
-
-/// Reads a genesis file in geth's format.
-pub fn read_genesis(path: &Path) -> Result<Genesis, GenesisError> {
-    // alloy takes a missing chain id for mainnet's.
-    #[derive(Deserialize)]
-    struct Outline {
-        config: Option<serde_json::Value>,
-    }
-
-    let path = path.to_owned();
-    let bytes =
-        fs::read(&path).map_err(|cause| GenesisError::Unreadable { path: path.clone(), cause })?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let malformed = |cause| GenesisError::Malformed { path: path.clone(), cause };
-    let outline: Outline = serde_json::from_str(&text).map_err(malformed)?;
-    if outline.config.unwrap_or_default()["chainId"].is_null() {
-        return Err(GenesisError::NoChainId { path });
-    }
-    serde_json::from_str(&text).map_err(malformed)
-}
 
 /// Block 0 of a chain that can be run. Building it hashes the whole state, so it is built once.
 pub struct GenesisBlock {
@@ -66,10 +42,11 @@ pub fn chain_id(genesis: &Genesis) -> ChainId {
 /// Refuses a genesis that would be run by other rules than it asks for.
 fn check(genesis: &Genesis) -> Result<(), ChainError> {
     let config = &genesis.config;
-    let cause = if first_fork(genesis) == Fork::Istanbul && config.istanbul_block != Some(0) {
+    let has_istanbul = [config.istanbul_block, config.muir_glacier_block].contains(&Some(0));
+    let cause = if first_fork(genesis) == Fork::Istanbul && !has_istanbul {
         "it starts before Istanbul; set config.londonBlock and the forks before it to 0"
-    } else if config.amsterdam_time.or(config.bogota_time).is_some() {
-        "it schedules a fork after Osaka; remove config.amsterdamTime and config.bogotaTime"
+    } else if config.bogota_time.is_some() {
+        "it schedules a fork after Amsterdam; remove config.bogotaTime"
     } else if genesis.number.is_some_and(|number| number != 0) {
         "its number is not 0"
     } else if genesis.gas_limit < MIN_GAS_LIMIT {
@@ -110,6 +87,7 @@ fn first_block(genesis: &Genesis) -> (Header, State) {
         base_fee_per_gas: genesis.base_fee_per_gas.and_then(|fee| fee.try_into().ok()),
         blob_gas_used: genesis.blob_gas_used,
         excess_blob_gas: genesis.excess_blob_gas,
+        slot_number: genesis.slot_number,
         ..Header::default()
     };
     (with_fork_fields(header, first_fork(genesis)), state)

@@ -4,6 +4,7 @@
 use alloy_consensus::{EMPTY_ROOT_HASH, Header};
 use alloy_eips::eip1559::{BaseFeeParams, DEFAULT_ELASTICITY_MULTIPLIER, INITIAL_BASE_FEE};
 use alloy_eips::eip7685::EMPTY_REQUESTS_HASH;
+use alloy_eips::eip7928::EMPTY_BLOCK_ACCESS_LIST_HASH;
 use alloy_primitives::{B256, keccak256};
 use pool_core::Fork;
 use state_adapter::Schedule;
@@ -21,6 +22,8 @@ pub(crate) fn with_fork_fields(header: Header, fork: Fork) -> Header {
         excess_blob_gas: since(Fork::Cancun).then_some(header.excess_blob_gas.unwrap_or(0)),
         parent_beacon_block_root: since(Fork::Cancun).then_some(B256::ZERO),
         requests_hash: since(Fork::Prague).then_some(EMPTY_REQUESTS_HASH),
+        block_access_list_hash: since(Fork::Amsterdam).then_some(EMPTY_BLOCK_ACCESS_LIST_HASH),
+        slot_number: since(Fork::Amsterdam).then_some(header.slot_number.unwrap_or(header.number)),
         ..header
     }
 }
@@ -42,6 +45,7 @@ pub(crate) fn child_of(parent: &StoredHeader, now: u64, schedule: &Schedule) -> 
         mix_hash: keccak256(parent.hash),
         base_fee_per_gas: parent.next_block_base_fee(BaseFeeParams::ethereum()),
         excess_blob_gas: blob_params.and_then(|params| parent.next_block_excess_blob_gas(params)),
+        slot_number: parent.slot_number.map(|slot| slot.saturating_add(1)),
         ..Header::default()
     };
     with_fork_fields(header, fork)

@@ -10,6 +10,7 @@ mod dev;
 mod error;
 mod evm;
 mod genesis;
+mod genesis_file;
 mod header;
 mod ledger;
 mod rpc;
@@ -29,7 +30,8 @@ use tokio::sync::{Semaphore, watch};
 use crate::builder::Builder;
 pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
 pub use crate::error::{ChainError, GenesisError};
-pub use crate::genesis::{GenesisBlock, chain_id, read_genesis};
+pub use crate::genesis::{GenesisBlock, chain_id};
+pub use crate::genesis_file::read_genesis;
 use crate::ledger::{Built, Ledger};
 pub use crate::rpc::METHODS;
 

@@ -9,8 +9,8 @@ use alloy_primitives::map::AddressSet;
 use crate::pool::{Entry, sender_mut};
 use crate::sender::Sender;
 use crate::{
-    Account, Bid, Changes, Config, Key, Limit, Origin, Overdraft, Pool, Reason, Refusal, State,
-    Step, Time, Tx, Wei,
+    Account, Bid, Changes, Config, Judge, Key, Limit, Origin, Overdraft, Pool, Reason, Refusal,
+    State, Step, Time, Tx, Wei,
 };
 
 /// Replacing a blob transaction makes the network carry its blobs again, so it costs more.
@@ -19,8 +19,8 @@ const MAX_BLOB_TXS_PER_SENDER: usize = 16;
 const MAX_UNMINABLE_PER_SENDER: usize = 4096;
 const MAX_UNMINABLE_BYTES_PER_SENDER: usize = 8 << 20;
 
-/// A transaction under judgement, with the facts that the checks share.
-pub(crate) struct Newcomer<'a> {
+/// A transaction that asks for admission, with the facts that the checks share.
+pub(crate) struct Candidate<'a> {
     pub(crate) tx: &'a Tx,
     pub(crate) sender: &'a Sender,
     pub(crate) replaces: Option<&'a Entry>,
@@ -28,7 +28,7 @@ pub(crate) struct Newcomer<'a> {
     local: bool,
 }
 
-impl Newcomer<'_> {
+impl Candidate<'_> {
     /// Whether it would join the queue rather than the run.
     pub(crate) fn is_gapped(&self) -> bool {
         self.tx.nonce() > self.sender.run_end
@@ -40,7 +40,7 @@ impl Newcomer<'_> {
     }
 }
 
-/// What admitting a newcomer takes.
+/// What admitting a candidate takes.
 struct Plan {
     local: bool,
     unminable: bool,
@@ -60,9 +60,9 @@ impl Pool {
         now: Time,
     ) -> Result<Changes, Refusal> {
         let key = tx.key();
-        let plan = self.judge(&tx, origin, account)?;
+        let plan = self.plan(&tx, origin, account)?;
         Ok(self.operate(now, |pool| {
-            pool.enrol(key.sender, account, plan.local);
+            pool.ensure_sender(key.sender, account, plan.local);
             if pool.by_hash.contains_key(&tx.hash()) {
                 pool.adopt(key, plan.local, Some(origin));
                 return pool.settle(key.sender);
@@ -78,9 +78,9 @@ impl Pool {
         }))
     }
 
-    /// The verdict that [`Self::add`] would give.
+    /// Whether [`Self::add`] would admit `tx`.
     pub fn check(&self, tx: &Tx, origin: Origin, account: Account) -> Result<(), Refusal> {
-        self.judge(tx, origin, account).map(drop)
+        self.plan(tx, origin, account).map(drop)
     }
 
     /// Sets whether the transaction at `key` is replaced only by one that pays more, as each is at
@@ -102,84 +102,84 @@ impl Pool {
         pooled.sort_unstable_by_key(|(address, _)| *address);
         self.operate(now, |pool| {
             for (address, account) in pooled {
-                pool.enrol(address, account, true);
+                pool.ensure_sender(address, account, true);
                 pool.settle(address);
             }
         })
     }
 
-    fn judge(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
-        let stranger;
+    fn plan(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
+        let unknown_sender;
         let sender = match self.senders.get(&tx.sender()) {
             Some(sender) => sender,
             None => {
-                stranger = Sender::new(account, false);
-                &stranger
+                unknown_sender = Sender::new(account, false);
+                &unknown_sender
             }
         };
         let with_reserved = self.reserved.apply_to(&tx.sender(), sender);
         let sender = with_reserved.as_ref().unwrap_or(sender);
         let local = sender.local || self.config.makes_local(&tx.sender(), origin);
         let replaces = if sender.count > 0 { self.entries.get(&tx.key()) } else { None };
-        let newcomer = Newcomer { tx, sender, replaces, origin, local };
+        let candidate = Candidate { tx, sender, replaces, origin, local };
 
         if let Some(same) = replaces.filter(|old| old.tx.hash() == tx.hash()) {
-            // A client that sends what was only mirrored is owed all that a first send gets.
+            // A mirrored transaction that a client then sends becomes local, like any first send.
             if origin == Origin::Mirror || same.origin == Origin::Rpc {
                 return Err(Refusal::AlreadyKnown);
             }
-            self.check_blob_room(&newcomer)?;
-            self.check_local_room(&newcomer)?;
+            self.check_blob_room(&candidate)?;
+            self.check_local_room(&candidate)?;
             return Ok(Plan { local, unminable: false, victims: Vec::new() });
         }
 
         self.head.rules.check(tx)?;
-        self.check_price_floor(&newcomer)?;
+        self.check_price_floor(&candidate)?;
         let account_nonce = account.nonce.max(sender.account.nonce);
         if tx.nonce() < account_nonce {
             let next_nonce = sender.run_end.max(account_nonce);
             return Err(Refusal::NonceTooLow { nonce: tx.nonce(), account_nonce, next_nonce });
         }
-        self.check_funds(&newcomer)?;
+        self.check_funds(&candidate)?;
         if !local {
-            self.check_delegation(&newcomer)?;
+            self.check_delegation(&candidate)?;
         }
-        check_blob_rules(&newcomer)?;
+        check_blob_rules(&candidate)?;
         if let Some(old) = replaces.filter(|old| old.needs_bump) {
             check_bump(tx, self.config.replacement_bid(&old.tx))?;
         }
-        self.check_blob_room(&newcomer)?;
-        self.check_local_room(&newcomer)?;
+        self.check_blob_room(&candidate)?;
+        self.check_local_room(&candidate)?;
         if !local {
-            let victims = self.choose_victims(&newcomer)?;
-            self.check_not_cut_at_once(&newcomer)?;
+            let victims = self.choose_victims(&candidate)?;
+            self.check_not_cut_at_once(&candidate)?;
             return Ok(Plan { local, unminable: false, victims });
         }
-        let unminable = self.check_unminable_room(&newcomer)?;
+        let unminable = self.check_unminable_room(&candidate)?;
         Ok(Plan { local, unminable, victims: Vec::new() })
     }
 
-    fn check_price_floor(&self, Newcomer { tx, local, .. }: &Newcomer) -> Result<(), Refusal> {
+    fn check_price_floor(&self, Candidate { tx, local, .. }: &Candidate) -> Result<(), Refusal> {
         let (min_tip, base_fee) = (self.config.price_limit, self.head.fees.base);
         if !local && tx.tip() < min_tip {
             return Err(Refusal::TipBelowMinimum { tip: tx.tip(), min_tip });
         }
-        // It could never be mined, and an account without funds could send any number of them.
-        if tx.fee_cap() == 0 && base_fee > 0 {
+        // On Ethereum it could never be mined. Other chains let some senders pay nothing.
+        if tx.fee_cap() == 0 && base_fee > 0 && self.head.rules.judge == Judge::Pool {
             return Err(Refusal::ZeroFeeCap { base_fee });
         }
         Ok(())
     }
 
-    /// The balance must cover the newcomer with all that is pending and every lower nonce, so that a
+    /// The balance must cover the candidate with all that is pending and every lower nonce, so that a
     /// bump never demotes what follows it.
-    fn check_funds(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
-        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+    fn check_funds(&self, candidate: &Candidate) -> Result<(), Refusal> {
+        let Candidate { tx, sender, replaces, .. } = *candidate;
         let (balance, cost) = (sender.balance(), tx.cost());
         if sender.total_cost + cost <= balance {
             return Ok(());
         }
-        let committed: Wei = if newcomer.is_gapped() {
+        let committed: Wei = if candidate.is_gapped() {
             self.entries_below(tx.key()).map(|entry| entry.tx.cost()).sum()
         } else {
             sender.run_cost
@@ -196,15 +196,15 @@ impl Pool {
 
     /// Code can spend a delegated account's balance and nonces at any time, and so void all that it
     /// has pooled at no cost. A remote one therefore gets a single slot.
-    fn check_delegation(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
-        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+    fn check_delegation(&self, candidate: &Candidate) -> Result<(), Refusal> {
+        let Candidate { tx, sender, replaces, .. } = *candidate;
         let delegated =
             sender.account.delegated || self.tx_index.authorities.contains_key(&tx.sender());
         if delegated && replaces.is_none() {
             if sender.pending() > 0 {
                 return Err(Refusal::InFlightLimit);
             }
-            if newcomer.is_gapped() {
+            if candidate.is_gapped() {
                 return Err(Refusal::DelegatedGap { next_nonce: sender.run_end });
             }
         }
@@ -214,21 +214,21 @@ impl Pool {
         reserved.map_or(Ok(()), |&authority| Err(Refusal::AuthorityReserved { authority }))
     }
 
-    fn check_blob_room(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
+    fn check_blob_room(&self, candidate: &Candidate) -> Result<(), Refusal> {
         let held = |origin, tx: &Tx| if origin == Origin::Rpc { tx.blob_bytes() } else { 0 };
-        let freed = newcomer.replaces.map_or(0, |old| held(old.origin, &old.tx));
-        let growth = held(newcomer.origin, newcomer.tx).saturating_sub(freed);
+        let freed = candidate.replaces.map_or(0, |old| held(old.origin, &old.tx));
+        let growth = held(candidate.origin, candidate.tx).saturating_sub(freed);
         let used = self.tx_index.blob_bytes + self.reserved.total.blob_bytes;
         fits(used, growth, self.config.blob_cap, Limit::BlobData)
     }
 
-    /// Locals are bounded by refusing newcomers, never by dropping what was acknowledged.
-    fn check_local_room(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
-        if !newcomer.local {
+    /// Locals are bounded by refusing new transactions, never by dropping what was acknowledged.
+    fn check_local_room(&self, candidate: &Candidate) -> Result<(), Refusal> {
+        if !candidate.local {
             return Ok(());
         }
-        let (tx, mut growth) = (newcomer.tx, newcomer.growth(Tx::size));
-        if !newcomer.sender.local {
+        let (tx, mut growth) = (candidate.tx, candidate.growth(Tx::size));
+        if !candidate.sender.local {
             let others = self.entries_from(tx.sender(), 0).filter(|e| e.tx.nonce() != tx.nonce());
             growth = tx.size() + others.map(|entry| entry.tx.size()).sum::<usize>();
         }
@@ -237,17 +237,17 @@ impl Pool {
     }
 
     /// What cannot be mined costs its sender nothing, so it gets a share of the room and no more.
-    /// Returns whether the newcomer counts against that share.
-    fn check_unminable_room(&self, newcomer: &Newcomer) -> Result<bool, Refusal> {
-        let Newcomer { tx, sender, replaces, .. } = *newcomer;
-        let unminable = newcomer.is_gapped()
+    /// Returns whether the candidate counts against that share.
+    fn check_unminable_room(&self, candidate: &Candidate) -> Result<bool, Refusal> {
+        let Candidate { tx, sender, replaces, .. } = *candidate;
+        let unminable = candidate.is_gapped()
             || !self.head.fees.are_met_by(tx)
             || sender.first_unminable().is_some_and(|first| first < tx.nonce());
         // A bump of what was minable when it came is no worse than what it replaces.
         if !unminable || (replaces.is_some() && !sender.is_unminable(tx.nonce())) {
             return Ok(false);
         }
-        let (added, growth) = (usize::from(replaces.is_none()), newcomer.growth(Tx::size));
+        let (added, growth) = (usize::from(replaces.is_none()), candidate.growth(Tx::size));
         let own = Limit::SenderUnminable;
         fits(sender.unminable_count(), added, MAX_UNMINABLE_PER_SENDER, own)?;
         fits(sender.unminable_bytes, growth, MAX_UNMINABLE_BYTES_PER_SENDER, own)?;
@@ -264,14 +264,14 @@ fn fits(used: usize, growth: usize, cap: usize, limit: Limit) -> Result<(), Refu
 
 /// Nodes keep blob transactions in a pool apart, which takes no gaps, and a sender may be in only
 /// one of the two. What breaks these rules could not be relayed.
-fn check_blob_rules(newcomer: &Newcomer) -> Result<(), Refusal> {
-    let Newcomer { tx, sender, replaces, .. } = *newcomer;
+fn check_blob_rules(candidate: &Candidate) -> Result<(), Refusal> {
+    let Candidate { tx, sender, replaces, .. } = *candidate;
     let others = if tx.has_blobs() { sender.count - sender.blob_txs } else { sender.blob_txs };
     if others > 0 {
         return Err(Refusal::AddressReserved);
     }
     if tx.has_blobs() && replaces.is_none() {
-        if newcomer.is_gapped() {
+        if candidate.is_gapped() {
             return Err(Refusal::NonceTooHigh { nonce: tx.nonce(), next_nonce: sender.run_end });
         }
         if sender.count >= MAX_BLOB_TXS_PER_SENDER {

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, TxHash, U256};
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::{Fork, Saved};
+use crate::{Fork, Saved, SidecarVersion};
 
 /// The newest block that the pool has applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -29,6 +29,31 @@ pub struct Rules {
     pub fork: Fork,
     /// The block's gas limit.
     pub gas_limit: u64,
+    /// Who applies the rules that differ between chains. It is not stored, so a restored head leaves
+    /// them to the node until the chain is seen again.
+    #[borsh(skip)]
+    pub judge: Judge,
+}
+
+/// Who decides on types, gas, sizes and zero fees, which differ between chains.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Judge {
+    /// The chain's rules are not known, and its fork's name is a guess. The pool refuses only what no
+    /// chain would take.
+    #[default]
+    Node,
+    /// The chain is known to have Ethereum's rules for its fork.
+    Pool,
+}
+
+impl Rules {
+    /// The sidecar that nodes expect. `None` if that is not known, so that one is best left as it is.
+    pub const fn sidecar(&self) -> Option<SidecarVersion> {
+        match self.judge {
+            Judge::Node => None,
+            Judge::Pool => self.fork.rules().sidecar,
+        }
+    }
 }
 
 /// A block's prices in wei for a unit of gas. Zero before the fork that brought them.

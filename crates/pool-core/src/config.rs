@@ -27,9 +27,9 @@ pub struct Config {
     pub price_limit: u128,
     /// The percentage by which a replacement must raise both fee cap and tip.
     pub price_bump: u64,
-    /// Levelling leaves a sender this many pending transactions.
+    /// The pending transactions that a sender keeps when the pool is crowded.
     pub account_slots: usize,
-    /// Above this many pending transactions, the largest senders are levelled.
+    /// Above this many pending transactions, the largest senders lose their highest nonces.
     pub global_slots: usize,
     /// The most queued transactions of one sender.
     pub account_queue: usize,
@@ -70,30 +70,43 @@ impl Default for Config {
 
 /// A setting that is out of range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("--{flag} must be above zero")]
-pub struct ConfigError {
-    /// The setting's flag, without its dashes.
-    pub flag: &'static str,
+#[error("`{}` must be above zero", .0)]
+pub struct ConfigError(pub Setting);
+
+/// A field of [`Config`] that must not be zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Setting {
+    PriceBump,
+    AccountSlots,
+    GlobalSlots,
+    AccountQueue,
+    GlobalQueue,
+    Lifetime,
+    LocalCap,
+    LocalLifetime,
+    BlobCap,
 }
 
 impl Config {
     /// Refuses limits under which the pool would hold nothing, or replace for free.
     pub fn validate(&self) -> Result<(), ConfigError> {
         let zeros = [
-            ("txpool.pricebump", self.price_bump == 0),
-            ("txpool.accountslots", self.account_slots == 0),
-            ("txpool.globalslots", self.global_slots == 0),
-            ("txpool.accountqueue", self.account_queue == 0),
-            ("txpool.globalqueue", self.global_queue == 0),
-            ("txpool.lifetime", self.lifetime.is_zero()),
-            ("txpool.localcap", self.local_cap == 0),
-            ("txpool.locallifetime", self.local_lifetime.is_some_and(|time| time.is_zero())),
-            ("blobpool.datacap", self.blob_cap == 0),
+            (Setting::PriceBump, self.price_bump == 0),
+            (Setting::AccountSlots, self.account_slots == 0),
+            (Setting::GlobalSlots, self.global_slots == 0),
+            (Setting::AccountQueue, self.account_queue == 0),
+            (Setting::GlobalQueue, self.global_queue == 0),
+            (Setting::Lifetime, self.lifetime.is_zero()),
+            (Setting::LocalCap, self.local_cap == 0),
+            (Setting::LocalLifetime, self.local_lifetime.is_some_and(|time| time.is_zero())),
+            (Setting::BlobCap, self.blob_cap == 0),
         ];
         zeros
             .into_iter()
             .find(|(_, zero)| *zero)
-            .map_or(Ok(()), |(flag, _)| Err(ConfigError { flag }))
+            .map_or(Ok(()), |(setting, _)| Err(ConfigError(setting)))
     }
 
     /// Whether a transaction that comes this way makes its `sender` local.

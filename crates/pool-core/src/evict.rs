@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use alloy_primitives::{Address, TxHash};
 use itertools::Itertools;
 
-use crate::admit::Newcomer;
+use crate::admit::Candidate;
 use crate::{Bid, Changes, Key, Limit, Pool, Reason, Refusal, Time, Tx};
 
 /// What a transaction would pay for a unit of gas in the next block, then its fee cap.
@@ -100,9 +100,9 @@ impl Pool {
         merged.map(|(worth, (Reverse(nonce), sender))| (worth, Key::new(sender, nonce)))
     }
 
-    /// The remotes that must go for `newcomer` to fit, if it outbids them all.
-    pub(crate) fn choose_victims(&self, newcomer: &Newcomer) -> Result<Vec<Key>, Refusal> {
-        let (tx, growth) = (newcomer.tx, newcomer.growth(Tx::slots));
+    /// The remotes that must go for `candidate` to fit, if it outbids them all.
+    pub(crate) fn choose_victims(&self, candidate: &Candidate) -> Result<Vec<Key>, Refusal> {
+        let (tx, growth) = (candidate.tx, candidate.growth(Tx::slots));
         let needed = self.tx_index.remote_slots + self.reserved.total.remote_slots + growth;
         let mut missing = needed.saturating_sub(self.config.remote_capacity());
         if growth == 0 || missing == 0 {
@@ -124,8 +124,10 @@ impl Pool {
                 return Err(Refusal::Underpriced { min });
             }
             let victim = &self.entries[&key];
-            if newcomer.is_gapped() && victim.is_pending() {
-                return Err(Refusal::FutureReplacesPending { next_nonce: newcomer.sender.run_end });
+            if candidate.is_gapped() && victim.is_pending() {
+                return Err(Refusal::FutureReplacesPending {
+                    next_nonce: candidate.sender.run_end,
+                });
             }
             victims.push(key);
             missing = missing.saturating_sub(victim.tx.slots());
@@ -137,14 +139,14 @@ impl Pool {
     }
 
     /// Refuses a remote that [`Self::enforce_limits`] would pick first.
-    pub(crate) fn check_not_cut_at_once(&self, newcomer: &Newcomer) -> Result<(), Refusal> {
-        let Newcomer { tx, sender, replaces, .. } = *newcomer;
+    pub(crate) fn check_not_cut_at_once(&self, candidate: &Candidate) -> Result<(), Refusal> {
+        let Candidate { tx, sender, replaces, .. } = *candidate;
         let (config, index) = (&self.config, &self.sender_index);
         let refuse_if = |cut, limit| if cut { Err(Refusal::PoolFull(limit)) } else { Ok(()) };
         if replaces.is_some() {
             return Ok(());
         }
-        if !newcomer.is_gapped() {
+        if !candidate.is_gapped() {
             let largest = index.remotes_by_pending.last().map_or(0, |(pending, _)| *pending);
             let over_share = sender.pending() >= config.account_slots.max(largest);
             let pending = index.remote_pending + self.reserved.total.remote_pending;

@@ -27,6 +27,7 @@ pub enum Fork {
     Cancun,
     Prague,
     Osaka,
+    Amsterdam,
 }
 
 /// The form of the proofs that travel with a blob transaction.
@@ -45,9 +46,10 @@ pub struct ForkRules {
     pub spec: SpecId,
     /// Every transaction type up to this one is valid.
     pub newest_type: u8,
-    /// The limit of EIP-3860, in bytes.
+    /// The limit of EIP-3860 or EIP-7954, in bytes.
     pub max_init_code: Option<usize>,
-    /// The limit of EIP-7825.
+    /// The limit of EIP-7825 on a transaction's gas. EIP-8037 lifts it again: from then on it
+    /// bounds only the gas for execution, and gas for new state may come on top.
     pub max_tx_gas: Option<u64>,
     /// The sidecar that nodes expect.
     pub sidecar: Option<SidecarVersion>,
@@ -58,16 +60,18 @@ impl Fork {
     pub const fn rules(self) -> ForkRules {
         use SidecarVersion::{BlobProofs, CellProofs};
         const INIT_CODE: Option<usize> = Some(revm_primitives::eip3860::MAX_INITCODE_SIZE);
+        const MORE_CODE: Option<usize> = Some(revm_primitives::eip7954::MAX_INITCODE_SIZE);
         const TX_GAS: Option<u64> = Some(revm_primitives::eip7825::TX_GAS_LIMIT_CAP);
         #[rustfmt::skip]
         let (spec, newest_type, max_init_code, max_tx_gas, sidecar) = match self {
-            Self::Istanbul => (SpecId::ISTANBUL, 0, None,      None,   None),
-            Self::Berlin   => (SpecId::BERLIN,   1, None,      None,   None),
-            Self::London   => (SpecId::LONDON,   2, None,      None,   None),
-            Self::Shanghai => (SpecId::SHANGHAI, 2, INIT_CODE, None,   None),
-            Self::Cancun   => (SpecId::CANCUN,   3, INIT_CODE, None,   Some(BlobProofs)),
-            Self::Prague   => (SpecId::PRAGUE,   4, INIT_CODE, None,   Some(BlobProofs)),
-            Self::Osaka    => (SpecId::OSAKA,    4, INIT_CODE, TX_GAS, Some(CellProofs)),
+            Self::Istanbul  => (SpecId::ISTANBUL,  0, None,      None,   None),
+            Self::Berlin    => (SpecId::BERLIN,    1, None,      None,   None),
+            Self::London    => (SpecId::LONDON,    2, None,      None,   None),
+            Self::Shanghai  => (SpecId::SHANGHAI,  2, INIT_CODE, None,   None),
+            Self::Cancun    => (SpecId::CANCUN,    3, INIT_CODE, None,   Some(BlobProofs)),
+            Self::Prague    => (SpecId::PRAGUE,    4, INIT_CODE, None,   Some(BlobProofs)),
+            Self::Osaka     => (SpecId::OSAKA,     4, INIT_CODE, TX_GAS, Some(CellProofs)),
+            Self::Amsterdam => (SpecId::AMSTERDAM, 4, MORE_CODE, None,   Some(CellProofs)),
         };
         ForkRules { spec, newest_type, max_init_code, max_tx_gas, sidecar }
     }

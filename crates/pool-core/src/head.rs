@@ -8,8 +8,8 @@ use alloy_primitives::{Address, U256};
 
 use crate::pool::sender_mut;
 use crate::{
-    Account, Changes, Head, HeadUpdate, Key, Mined, Origin, Pool, Reason, Refusal, Saved, State,
-    Step, Time, Tx, Wei,
+    Account, Changes, Head, HeadUpdate, Judge, Key, Mined, Origin, Pool, Reason, Refusal, Saved,
+    State, Step, Time, Tx, Wei,
 };
 
 impl Pool {
@@ -69,7 +69,7 @@ impl Pool {
         let key = tx.key();
         // It could pay when it was mined, so it is taken to be solvent until its account is read.
         let presumed = Account { nonce: key.nonce, balance: U256::MAX, delegated: false };
-        self.enrol(key.sender, presumed, local || self.config.locals.contains(&key.sender));
+        self.ensure_sender(key.sender, presumed, local || self.config.locals.contains(&key.sender));
         if !self.entries.contains_key(&key) {
             self.insert_unjudged(tx, origin, Step::Returned);
         }
@@ -108,11 +108,11 @@ impl Pool {
             let Some(used) = self.entries_below(Key::new(address, next_nonce)).next() else {
                 break;
             };
-            let fate = match mined {
+            let outcome = match mined {
                 Some(mined) if mined.hash == used.tx.hash() => State::Mined(mined.block),
                 _ => State::Dropped(Reason::NonceUsed),
             };
-            self.take(used.tx.key(), fate);
+            self.take(used.tx.key(), outcome);
         }
         let sender = sender_mut(&mut self.senders, address);
         sender.account.nonce = sender.account.nonce.max(next_nonce);
@@ -121,10 +121,11 @@ impl Pool {
 
     fn concerned_by_new_rules(&self, previous: &Head) -> Vec<Address> {
         let (old, new) = (previous.rules, self.head.rules);
-        if old == new {
+        if old == new || (old.judge, new.judge) == (Judge::Node, Judge::Node) {
             return Vec::new();
         }
-        let safe_gas = if old.fork == new.fork { old.gas_limit.min(new.gas_limit) } else { 0 };
+        let only_gas_limit = (old.fork, old.judge) == (new.fork, new.judge);
+        let safe_gas = if only_gas_limit { old.gas_limit.min(new.gas_limit) } else { 0 };
         let larger = self.sender_index.by_max_gas.range((safe_gas, Address::ZERO)..);
         larger.map(|(_, address)| *address).collect()
     }

@@ -9,8 +9,8 @@
 //! - A sender's **run** is its gapless nonces, from the account's own, that the balance covers in
 //!   sum. The run is **pending** and the rest is **queued**.
 //! - A transaction is **minable** if it and the run before it meet the next block's [`Fees`].
-//! - A **local** sender came by RPC. Nothing of its is ever dropped to make room; newcomers are
-//!   refused instead. Every other sender is **remote**, and lives under geth's limits.
+//! - A **local** sender came by RPC. Its transactions are never dropped to make room; new ones
+//!   are refused instead. Every other sender is **remote**, and lives under geth's limits.
 //!
 //! # Example
 //!
@@ -57,9 +57,9 @@ mod tx;
 mod validate;
 
 pub use best::Best;
-pub use chain::{Account, Fees, Head, HeadUpdate, Mined, Rules};
+pub use chain::{Account, Fees, Head, HeadUpdate, Judge, Mined, Rules};
 pub use change::{Change, Changes, Origin, Reason, Saved, State, Step};
-pub use config::{Config, ConfigError, Time};
+pub use config::{Config, ConfigError, Setting, Time};
 pub use diagnose::{Obstacle, SenderView};
 pub use fork::{Fork, ForkRules, SidecarVersion};
 pub use pool::Pool;

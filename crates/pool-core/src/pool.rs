@@ -114,7 +114,7 @@ impl Pool {
     }
 
     /// Makes sure that the pool knows `address`, and that it is local if it should be.
-    pub(crate) fn enrol(&mut self, address: Address, account: Account, local: bool) {
+    pub(crate) fn ensure_sender(&mut self, address: Address, account: Account, local: bool) {
         let sender =
             self.senders.entry(address).or_insert_with(|| Box::new(Sender::new(account, local)));
         if local && !sender.local {
@@ -172,7 +172,7 @@ impl Pool {
     }
 
     /// Removes an entry and leaves the run's end alone: for a used nonce, or one about to be refilled.
-    pub(crate) fn take(&mut self, key: Key, fate: State) {
+    pub(crate) fn take(&mut self, key: Key, outcome: State) {
         let Some(entry) = self.entries.remove(&key) else { return };
         let sender = sender_mut(&mut self.senders, key.sender);
         sender.refund(&entry.tx);
@@ -182,7 +182,7 @@ impl Pool {
         self.changes.push(Change {
             subject: entry.saved(sender.local),
             step: Step::Left,
-            state: fate,
+            state: outcome,
         });
     }
 

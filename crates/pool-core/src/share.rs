@@ -78,7 +78,7 @@ impl Pool {
     ) -> Changes {
         let key = tx.key();
         self.operate(now, |pool| {
-            pool.enrol(key.sender, account, local);
+            pool.ensure_sender(key.sender, account, local);
             let local = pool.is_local(&key.sender);
             match pool.entries.get(&key).filter(|held| held.tx == tx).map(|held| held.origin) {
                 Some(Origin::Rpc) => {}

@@ -9,7 +9,7 @@ use alloy_eips::eip7702::{Authorization, SignedAuthorization};
 use alloy_primitives::{Address, B256, Signature, U256, keccak256};
 use k256::ecdsa::SigningKey;
 
-use crate::{Fees, Fork, Head, Rules, Signed, Tx};
+use crate::{Fees, Fork, Head, Judge, Rules, Signed, Tx};
 
 /// The id of the embedded development chain.
 pub const CHAIN_ID: u64 = 1337;
@@ -128,13 +128,18 @@ pub fn set_code(plain: TxEip1559, authorization_list: Vec<SignedAuthorization>) 
     }
 }
 
-/// The first head of a development chain on the newest fork, with a base fee of 1 gwei.
+/// The first head of a development chain under Osaka, with a base fee of 1 gwei.
 pub const fn genesis_head() -> Head {
     Head {
         number: 0,
         hash: B256::ZERO,
         timestamp: 0,
-        rules: Rules { chain_id: CHAIN_ID, fork: Fork::Osaka, gas_limit: 60_000_000 },
+        rules: Rules {
+            chain_id: CHAIN_ID,
+            fork: Fork::Osaka,
+            gas_limit: 60_000_000,
+            judge: Judge::Pool,
+        },
         fees: Fees { base: GWEI, blob: 1 },
     }
 }

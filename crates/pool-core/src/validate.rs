@@ -1,12 +1,21 @@
 //! The checks that need no account, in geth's order: the first failure is the one wallets see.
+//!
+//! Those that differ between chains run only where the pool is the [`Judge`].
 
 use alloy_consensus::{Transaction, Typed2718};
 use alloy_eips::eip2718::Encodable2718;
 use alloy_eips::eip7594::MAX_BLOBS_PER_TX_FUSAKA;
 use alloy_primitives::U256;
 use revm_context_interface::cfg::gas::calculate_initial_tx_gas;
+use revm_context_interface::cfg::gas_params::Eip2780TxInfo;
+use revm_primitives::eip7825::TX_GAS_LIMIT_CAP;
 
-use crate::{Fork, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Refusal, Rules, Sidecar, Signed, Tx, Wei};
+use crate::{Fork, Judge, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Refusal, Rules, Sidecar, Signed, Tx, Wei};
+
+/// The largest transaction that the pool holds on a chain whose own limit it does not know.
+const MAX_SIZE_ON_ANY_CHAIN: usize = 1024 * 1024;
+/// Room for the other fields of a deployment, beside the longest init code.
+const DEPLOYMENT_OVERHEAD: usize = 1024;
 
 /// Guards against a wallet's slips. They apply to what arrives by RPC, and to nothing else.
 #[derive(Clone, Copy, Debug)]
@@ -45,23 +54,46 @@ impl Rules {
     pub fn validate(&self, signed: Signed) -> Result<Tx, Refusal> {
         self.check_form(&signed)?;
         let mut tx = Tx::recover(signed)?;
-        self.check_content(tx.signed())?;
-        tx.sound_under = Some(self.fork);
+        self.check_content(&tx)?;
+        tx.sound_under = (self.judge == Judge::Pool).then_some(self.fork);
         Ok(tx)
     }
 
     /// Runs every check on a transaction that is already recovered.
     pub fn check(&self, tx: &Tx) -> Result<(), Refusal> {
         self.check_form(tx.signed())?;
-        if tx.sound_under == Some(self.fork) { Ok(()) } else { self.check_content(tx.signed()) }
+        if tx.sound_under == Some(self.fork) { Ok(()) } else { self.check_content(tx) }
     }
 
     fn check_form(&self, tx: &Signed) -> Result<(), Refusal> {
-        let fork = self.fork.rules();
-        let (size, gas) = (tx.encode_2718_len(), tx.gas_limit());
-        if size > MAX_TX_SIZE {
-            return Err(Refusal::Oversized { size, limit: MAX_TX_SIZE });
+        let (size, limit) = (tx.encode_2718_len(), self.max_size(tx));
+        if size > limit {
+            return Err(Refusal::Oversized { size, limit });
         }
+        if self.judge == Judge::Pool {
+            self.check_fork_limits(tx)?;
+        }
+        if tx.priority_fee_or_price() > tx.max_fee_per_gas() {
+            return Err(Refusal::TipAboveFeeCap);
+        }
+        match tx.chain_id() {
+            Some(have) if have != self.chain_id => {
+                Err(Refusal::WrongChain { have, want: self.chain_id })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn max_size(&self, tx: &Signed) -> usize {
+        match (self.judge, self.fork.rules().max_init_code) {
+            (Judge::Node, _) => MAX_SIZE_ON_ANY_CHAIN,
+            (_, Some(code)) if tx.is_create() => MAX_TX_SIZE.max(code + DEPLOYMENT_OVERHEAD),
+            _ => MAX_TX_SIZE,
+        }
+    }
+
+    fn check_fork_limits(&self, tx: &Signed) -> Result<(), Refusal> {
+        let (fork, gas) = (self.fork.rules(), tx.gas_limit());
         if tx.ty() > fork.newest_type {
             let needs = Fork::introducing(tx.ty()).ok_or(Refusal::UnknownType)?;
             return Err(Refusal::TypeNotActive { tx_type: tx.ty(), needs });
@@ -76,22 +108,37 @@ impl Rules {
         if gas > self.gas_limit {
             return Err(Refusal::ExceedsBlockGasLimit { limit: self.gas_limit });
         }
-        if tx.priority_fee_or_price() > tx.max_fee_per_gas() {
-            return Err(Refusal::TipAboveFeeCap);
+        Ok(())
+    }
+
+    fn check_content(&self, recovered: &Tx) -> Result<(), Refusal> {
+        let (tx, is_known) = (recovered.signed(), self.judge == Judge::Pool);
+        if tx.nonce() == u64::MAX {
+            return Err(Refusal::NonceMax);
         }
-        match tx.chain_id() {
-            Some(have) if have != self.chain_id => {
-                Err(Refusal::WrongChain { have, want: self.chain_id })
+        if is_known {
+            self.check_least_gas(recovered)?;
+        }
+        if tx.authorization_count() == Some(0) {
+            return Err(Refusal::NoAuthorizations);
+        }
+        if is_known && tx.max_fee_per_blob_gas() == Some(0) {
+            return Err(Refusal::ZeroBlobFeeCap);
+        }
+        match tx.blob_count() {
+            Some(0) => Err(Refusal::NoBlobs),
+            Some(count) if is_known && count > MAX_BLOBS_PER_TX_FUSAKA => {
+                Err(Refusal::TooManyBlobs { count, limit: MAX_BLOBS_PER_TX_FUSAKA })
             }
             _ => Ok(()),
         }
     }
 
-    fn check_content(&self, tx: &Signed) -> Result<(), Refusal> {
-        if tx.nonce() == u64::MAX {
-            return Err(Refusal::NonceMax);
-        }
+    /// The intrinsic gas, and the floor that its data sets.
+    fn check_least_gas(&self, recovered: &Tx) -> Result<(), Refusal> {
+        let (tx, is_amsterdam) = (recovered.signed(), self.fork >= Fork::Amsterdam);
         let access_list = tx.access_list().map_or(&[][..], |list| &list.0);
+        let is_self_transfer = tx.to() == Some(recovered.sender());
         let needed = calculate_initial_tx_gas(
             self.fork.rules().spec,
             tx.input(),
@@ -99,7 +146,7 @@ impl Rules {
             access_list.len() as u64,
             access_list.iter().map(|item| item.storage_keys.len() as u64).sum(),
             tx.authorization_count().unwrap_or(0),
-            None,
+            is_amsterdam.then_some(Eip2780TxInfo { value: tx.value(), is_self_transfer }),
         );
         let gas = tx.gas_limit();
         if gas < needed.initial_total_gas() {
@@ -108,19 +155,11 @@ impl Rules {
         if gas < needed.floor_gas {
             return Err(Refusal::FloorGasTooLow { gas, needed: needed.floor_gas });
         }
-        if tx.authorization_count() == Some(0) {
-            return Err(Refusal::NoAuthorizations);
+        let for_execution = needed.initial_regular_gas().max(needed.floor_gas);
+        if is_amsterdam && for_execution > TX_GAS_LIMIT_CAP {
+            return Err(Refusal::ExceedsGasCap { gas: for_execution, cap: TX_GAS_LIMIT_CAP });
         }
-        if tx.max_fee_per_blob_gas() == Some(0) {
-            return Err(Refusal::ZeroBlobFeeCap);
-        }
-        match tx.blob_count() {
-            Some(0) => Err(Refusal::NoBlobs),
-            Some(count) if count > MAX_BLOBS_PER_TX_FUSAKA => {
-                Err(Refusal::TooManyBlobs { count, limit: MAX_BLOBS_PER_TX_FUSAKA })
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 

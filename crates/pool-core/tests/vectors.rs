@@ -10,7 +10,9 @@ use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::{Address, Bytes, TxHash, U256};
 use alloy_rlp::Decodable;
 use pool_core::testing::genesis_head;
-use pool_core::{Account, Config, Fork, Head, Origin, Pool, Rules, Signed, Time, Tx, Wei, decode};
+use pool_core::{
+    Account, Config, Fork, Head, Judge, Origin, Pool, Rules, Signed, Time, Tx, Wei, decode,
+};
 use serde::Deserialize;
 
 fn vectors() -> PathBuf {
@@ -35,7 +37,7 @@ fn every_transaction_test_gets_its_verdict_hash_and_sender() {
     let mut beyond_128_bits = Vec::new();
     for (name, case) in &cases {
         let fork = if case.fork == "London" { Fork::London } else { Fork::Cancun };
-        let rules = Rules { chain_id: 1, fork, gas_limit: u64::MAX };
+        let rules = Rules { chain_id: 1, fork, gas_limit: u64::MAX, judge: Judge::Pool };
         match (
             decode(&case.txbytes).and_then(|(signed, _)| rules.validate(signed)),
             &case.exception,
@@ -75,7 +77,7 @@ fn mainnets_transactions_are_admitted_with_the_senders_that_k256_recovers() {
         let block: Block = read(vectors().join(format!("mainnet-blocks/{number}.json")));
         let header = Header::decode(&mut &block.header[..]).unwrap();
         let body = BlockBody::<Signed>::decode(&mut &block.body[..]).unwrap();
-        let rules = Rules { chain_id: 1, fork, gas_limit: header.gas_limit };
+        let rules = Rules { chain_id: 1, fork, gas_limit: header.gas_limit, judge: Judge::Pool };
         let mut pool = Pool::new(Config::default(), Head { rules, ..genesis_head() });
         assert!(!body.transactions.is_empty());
         for signed in &body.transactions {

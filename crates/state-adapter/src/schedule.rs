@@ -1,12 +1,34 @@
 //! When a chain's forks activate, and so what a header means for the pool.
 
+use alloy_chains::NamedChain;
 use alloy_consensus::Header;
 use alloy_eips::eip1559::BaseFeeParams;
 use alloy_eips::eip7840::BlobParams;
 use alloy_genesis::ChainConfig;
 use alloy_hardforks::{EthereumChainHardforks, EthereumHardfork, EthereumHardforks};
 use alloy_primitives::B256;
-use pool_core::{Fees, Fork, Head, Rules};
+use pool_core::{Fees, Fork, Head, Judge, Rules};
+
+/// Keys of a genesis `config` that alloy does not read, and that change no rule for a transaction.
+/// Any other may: it is how a rollup or a sidechain names its own forks.
+#[rustfmt::skip]
+const HARMLESS_KEYS: &[&str] = &[
+    "comment", "_comment", "chainName", "networkId", "consensus", "eip150Hash",
+    "constantinopleFixBlock", "ibft2", "qbft", "transitions", "discovery", "checkpoint", "zeroBaseFee",
+    "withdrawalRequestContractAddress", "consolidationRequestContractAddress",
+];
+
+/// Whether fees on this chain are paid in ether, or it is one for development.
+pub fn pays_in_ether(chain_id: u64) -> bool {
+    NamedChain::try_from(chain_id).is_ok_and(|chain| match chain.native_currency_symbol() {
+        Some(symbol) => symbol == "ETH",
+        // The registry leaves out the symbol of some test networks.
+        None => {
+            let is_dev = matches!(chain, NamedChain::Dev | NamedChain::AnvilHardhat);
+            is_dev || chain.is_arbitrum() || Schedule::of_known_chain(chain_id).is_some()
+        }
+    })
+}
 
 /// A chain's forks and blob prices over time.
 #[derive(Clone, Debug)]
@@ -20,7 +42,9 @@ impl Schedule {
 
     /// The schedule of mainnet, Sepolia or Hoodi.
     pub fn of_known_chain(chain_id: u64) -> Option<Self> {
-        use EthereumHardfork::{Berlin, Bpo1, Bpo2, Cancun, London, Osaka, Prague, Shanghai};
+        use EthereumHardfork::{
+            Amsterdam, Berlin, Bpo1, Bpo2, Cancun, London, Osaka, Prague, Shanghai,
+        };
         let forks = match chain_id {
             1 => EthereumChainHardforks::mainnet(),
             11_155_111 => EthereumChainHardforks::sepolia(),
@@ -38,6 +62,7 @@ impl Schedule {
             cancun_time: time(Cancun),
             prague_time: time(Prague),
             osaka_time: time(Osaka),
+            amsterdam_time: time(Amsterdam),
             bpo1_time: time(Bpo1),
             bpo2_time: time(Bpo2),
             blob_schedule: blob_schedule.map(|(name, params)| (name.to_owned(), params)).into(),
@@ -49,10 +74,29 @@ impl Schedule {
         &self.0
     }
 
+    /// Whether a block of this time is under rules of Ethereum's that we know.
+    pub(crate) fn has_known_rules_at(&self, timestamp: u64) -> bool {
+        let config = &self.0;
+        let is_harmless =
+            |key: &String| HARMLESS_KEYS.iter().any(|it| it.eq_ignore_ascii_case(key));
+        config.extra_fields.keys().all(is_harmless)
+            && config.parlia.is_none()
+            && config.bogota_time.is_none_or(|start| timestamp < start)
+    }
+
+    /// When the last of its forks activates.
+    pub(crate) fn last_fork_time(&self) -> u64 {
+        let c = &self.0;
+        let named = [c.shanghai_time, c.cancun_time, c.prague_time, c.osaka_time, c.amsterdam_time];
+        let of_blobs = [c.bpo1_time, c.bpo2_time, c.bpo3_time, c.bpo4_time, c.bpo5_time];
+        named.into_iter().chain(of_blobs).flatten().max().unwrap_or(0)
+    }
+
     /// The fork in force for a block of this number and time.
     pub fn fork_at(&self, number: u64, timestamp: u64) -> Fork {
         let config = &self.0;
         let newest_first = [
+            (Fork::Amsterdam, config.amsterdam_time, timestamp),
             (Fork::Osaka, config.osaka_time, timestamp),
             (Fork::Prague, config.prague_time, timestamp),
             (Fork::Cancun, config.cancun_time, timestamp),
@@ -72,12 +116,12 @@ impl Schedule {
             Fork::Istanbul | Fork::Berlin | Fork::London | Fork::Shanghai => return None,
             Fork::Cancun => schedule.cancun,
             Fork::Prague => schedule.prague,
-            Fork::Osaka => schedule.osaka,
+            Fork::Osaka | Fork::Amsterdam => schedule.osaka,
         };
         Some(schedule.active_scheduled_params_at_timestamp(timestamp).copied().unwrap_or(of_fork))
     }
 
-    /// The pool's view of the block with this `header` and `hash`.
+    /// The pool's view of the block with this `header` and `hash`, if the schedule is followed.
     pub fn head(&self, header: &Header, hash: B256) -> Head {
         let blob_params = self.blob_params_at(header.number, header.timestamp);
         Head {
@@ -88,6 +132,7 @@ impl Schedule {
                 chain_id: self.0.chain_id,
                 fork: self.fork_at(header.number, header.timestamp),
                 gas_limit: header.gas_limit,
+                judge: Judge::Pool,
             },
             fees: Fees {
                 base: header.next_block_base_fee(BaseFeeParams::ethereum()).unwrap_or(0).into(),
@@ -116,6 +161,19 @@ mod tests {
                 assert_eq!(schedule.fork_at(u64::MAX, time), after);
             }
         }
+        for (chain_id, time) in [(11_155_111, 1_791_294_816), (560_048, 1_797_361_944)] {
+            let schedule = Schedule::of_known_chain(chain_id).unwrap();
+            let forks = [time - 1, time].map(|time| schedule.fork_at(u64::MAX, time));
+            assert_eq!(forks, [Fork::Osaka, Fork::Amsterdam]);
+        }
         assert!(Schedule::of_known_chain(1337).is_none());
+    }
+
+    #[test]
+    fn ether_is_told_from_other_coins() {
+        assert!(
+            [1, 10, 8453, 42_161, 421_614, 560_048, 1337, 31_337].into_iter().all(pays_in_ether)
+        );
+        assert!(![25, 56, 100, 137, 33_139, 424_242_424].into_iter().any(pays_in_ether));
     }
 }

@@ -32,6 +32,14 @@ impl Chain {
             Self::Upstream(upstreams) => upstreams.clone(),
         }
     }
+
+    /// The chain that the upstreams serve, if there are any.
+    pub(crate) fn of_upstreams(&self) -> Option<ChainId> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Upstream(upstreams) => upstreams.chain(),
+        }
+    }
 }
 
 pub(crate) struct Opened {

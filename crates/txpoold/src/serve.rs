@@ -39,7 +39,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     if let Some(port) = server.admin_port {
         listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
     }
-    let config = settings.service()?;
+    let config = settings.service_behind(chain.of_upstreams())?;
     if config.cluster.is_some() && matches!(chain, Chain::Embedded(_)) {
         tracing::warn!("without --upstream, each replica of a cluster seals a chain of its own");
     }

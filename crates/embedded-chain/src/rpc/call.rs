@@ -120,7 +120,9 @@ fn prepare<'a>(
     let tx = TxEnv { nonce: world.state.nonce(tx.caller), ..tx };
     cfg.disable_eip3607 = true;
     cfg.disable_block_gas_limit = true;
-    cfg.tx_gas_limit_cap = Some(u64::MAX);
+    if purpose == Purpose::Call {
+        cfg.tx_gas_limit_cap = Some(u64::MAX);
+    }
     if tx.gas_price == 0 {
         block.basefee = 0;
     }

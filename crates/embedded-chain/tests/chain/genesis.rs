@@ -48,6 +48,8 @@ fn a_faulty_file_is_named_with_its_fault() {
         (r#"{"config": {"londonBlock": 0}}"#, "no config.chainId"),
         (r#"{"config": {"chainId": 5},}"#, "trailing comma at line 1"),
         (r#"{"config": {"chainId": 5}, "alloc": {"0x12": {}}}"#, "at line 1"),
+        (r#"{"config": {"chainId": 5}, "gasLimit": 1.5}"#, "1.5 is not a whole number"),
+        (&file_with(json!({})).replace("balance", "balanse"), "an account has no `balance`"),
         (&file_with(json!({"blobSchedule": free_blobs})), "update fraction must be nonzero"),
     ] {
         let error = read(text).unwrap_err();
@@ -65,13 +67,40 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn each_clients_way_of_writing_a_file_reads_the_same() {
+    let (rich, contract) = (DEV_ACCOUNTS[0].0, RECIPIENT);
+    let geths = json!({
+        "config": {
+            "chainId": 7, "londonBlock": 0,
+            "blobSchedule": {"cancun": {"target": 3, "max": 6, "baseFeeUpdateFraction": 3_338_477}},
+        },
+        "gasLimit": "0x1c9c380",
+        "alloc": {
+            rich.to_string(): {"balance": "0x3635c9adc5dea00001"},
+            contract.to_string(): {"balance": "0x0", "code": "0x00", "storage": {word(1).to_string(): word(16)}},
+        },
+    });
+    let others = format!(
+        r#"{{
+        "config": {{"chainid": "0x7", "londonblock": 0, "cancunTime": null,
+                    "blobSchedule": {{"cancun": {{"target": 3, "max": 6}}}}}},
+        "gasLimit": 30000000, "extraData": "", "mixhash": "0x0", "coinbase": "0x0", "baseFeePerGas": null,
+        "alloc": {{
+            "{rich:X}": {{"balance": 1000000000000000000001, "comment": "ours", "privateKey": "ab"}},
+            "{contract:x}": {{"code": "00", "storage": {{"0x1": "10"}}}}
+        }}}}"#
+    );
+    assert_eq!(read(others), Ok(serde_json::from_value(geths).unwrap()));
+}
+
+#[test]
 fn what_cannot_be_run_is_refused_by_name() {
     let folder = TempDir::new().unwrap();
     let open = |genesis| EmbeddedChain::open(folder.path(), genesis).map_err(|e| e.to_string());
     drop(open(dev_genesis()).unwrap());
     for (genesis, phrase) in [
         (read(file_with(json!({"byzantiumBlock": 0}))).unwrap(), "before Istanbul"),
-        (read(file_with(json!({"londonBlock": 0, "amsterdamTime": 9}))).unwrap(), "after Osaka"),
+        (read(file_with(json!({"londonBlock": 0, "bogotaTime": 9}))).unwrap(), "after Amsterdam"),
         (Genesis { gas_limit: 0, ..dev_genesis() }, "gasLimit"),
         (genesis(), "belongs to chain 1337 with genesis"),
     ] {
@@ -85,6 +114,7 @@ async fn forks_activate_while_running_and_bring_their_fields() {
     let config = json!({
         "istanbulBlock": 0, "berlinBlock": 2, "londonBlock": 3, "shanghaiTime": NOW + 3,
         "cancunTime": NOW + 4, "pragueTime": NOW + 5, "osakaTime": NOW + 6,
+        "amsterdamTime": NOW + 7,
     });
     let mut chain = Fixture::of(read(file_with(config)).unwrap()).await;
     let forks = [
@@ -114,6 +144,14 @@ async fn forks_activate_while_running_and_bring_their_fields() {
     assert_eq!(chain.head.rules.gas_limit, 60_000_000);
 
     let over_osakas_cap = wallet(0).tx(TxEip1559 { gas_limit: 20_000_000, ..transfer(6) });
-    assert!(chain.mine(&[over_osakas_cap]).await.is_empty());
-    assert_eq!(chain.restart().await.head.rules.fork, Fork::Osaka);
+    assert!(chain.mine(std::slice::from_ref(&over_osakas_cap)).await.is_empty());
+    let mut chain = chain.restart().await;
+    assert_eq!(chain.head.rules.fork, Fork::Osaka);
+    assert!(chain.block("latest").await["slotNumber"].is_null());
+
+    chain.mine(&[]).await;
+    assert_eq!(chain.mine(std::slice::from_ref(&over_osakas_cap)).await, [over_osakas_cap.hash()]);
+    let chain = chain.restart().await;
+    assert_eq!(chain.head.rules.fork, Fork::Amsterdam);
+    assert_eq!(chain.block("latest").await["slotNumber"], "0x9");
 }

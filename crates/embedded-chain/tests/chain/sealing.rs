@@ -252,3 +252,31 @@ async fn timestamps_rise_whatever_the_clock_says() {
         assert_eq!(chain.head.timestamp, expected);
     }
 }
+
+#[tokio::test]
+async fn amsterdam_charges_for_state_apart_from_execution() {
+    let mut genesis = genesis();
+    genesis.config.amsterdam_time = Some(0);
+    let mut chain = Fixture::of(genesis).await;
+    let empty_list = chain.block("latest").await["blockAccessListHash"].take();
+
+    // It returns 24,000 zero bytes as the contract's code.
+    let code = hex!("615dc05ff3");
+    let request = json!([{"from": wallet(0).address(), "input": Bytes::from(code)}]);
+    let gas_limit: u64 = typed::<U256>(&chain.ask("eth_estimateGas", request).await).to();
+    assert!((36_000_000..40_000_000).contains(&gas_limit), "{gas_limit}");
+    let deployment = wallet(0).tx(TxEip1559 { gas_limit, ..invoke(0, TxKind::Create, code) });
+    let call = wallet(0).tx(TxEip1559 { gas_limit: 15_000, ..invoke(1, RECIPIENT, []) });
+    let too_much_state = wallet(0).tx(TxEip1559 { gas_limit, ..invoke(2, TxKind::Create, code) });
+    let sent = [deployment.clone(), call.clone(), too_much_state];
+    assert_eq!(chain.mine(&sent).await, [deployment.hash(), call.hash()]);
+
+    let deployed: TransactionReceipt = typed(&chain.receipt(&deployment).await);
+    let called: TransactionReceipt = typed(&chain.receipt(&call).await);
+    assert!(deployed.status() && called.status());
+    assert_eq!(called.inner.cumulative_gas_used(), deployed.gas_used + 15_000);
+    let block: Block = typed(&chain.block("latest").await);
+    assert_eq!(block.header.gas_used, (24_000 + 120) * 1530);
+    assert_eq!((block.header.hash_slow(), block.header.slot_number), (block.header.hash, Some(1)));
+    assert_ne!(json!(block.header.block_access_list_hash), empty_list);
+}

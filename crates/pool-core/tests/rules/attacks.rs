@@ -37,8 +37,8 @@ fn a_flood_of_gapped_high_bids_evicts_nothing_pending_and_locks_nobody_out() {
         (1..20).for_each(|nonce| _ = pool.remote(&attacker.tx(priced(nonce, HIGH))));
     }
     assert_eq!((survivors(&pool, &honest), pool.counts().1), (honest.len(), QUEUE));
-    let newcomer = pool.sender().tx(transfer(0));
-    assert_eq!(pool.remote(&newcomer), Ok(told([(&newcomer, Pending)])));
+    let incoming = pool.sender().tx(transfer(0));
+    assert_eq!(pool.remote(&incoming), Ok(told([(&incoming, Pending)])));
 }
 
 #[test]
@@ -78,8 +78,8 @@ fn high_bids_behind_an_unminable_one_evict_nobody() {
     (1..20).for_each(|nonce| _ = pool.remote(&attacker.tx(priced(nonce, HIGH))));
     assert_eq!(survivors(&pool, &honest), honest.len());
 
-    let newcomer = pool.sender().tx(transfer(0));
-    pool.remote(&newcomer).unwrap();
+    let incoming = pool.sender().tx(transfer(0));
+    pool.remote(&incoming).unwrap();
     assert_eq!(pool.pool.next_nonce(&attacker.address()), None);
 }
 

@@ -1,6 +1,6 @@
 //! New heads, reorgs and forks.
 
-use pool_core::Fork;
+use pool_core::{Fork, Judge};
 
 use crate::fixture::*;
 
@@ -75,5 +75,23 @@ fn a_local_waits_out_a_low_block_gas_limit() {
     pool.head.rules.gas_limit = 999_999;
     assert_eq!(pool.mine(&[]), told([(&large, Queued(Reason::ExceedsBlockGasLimit))]));
     pool.head.rules.gas_limit = 1_000_000;
+    assert_eq!(pool.mine(&[]), told([(&large, Pending)]));
+}
+
+#[test]
+fn nothing_pooled_is_barred_by_rules_that_are_not_known() {
+    let mut pool = Fixture::new();
+    pool.head.rules.judge = Judge::Node;
+    pool.mine(&[]);
+    let large = pool.sender().tx(TxEip1559 { gas_limit: 20_000_000, ..transfer(0) });
+    let free = pool.sender().tx(priced(0, 0));
+    assert_eq!(pool.local(&large), Ok(told([(&large, Pending)])));
+    assert_eq!(pool.local(&free), Ok(told([(&free, Pending)])));
+    pool.head.rules.gas_limit = 2_000_000;
+    assert_eq!(pool.mine(&[]), []);
+
+    pool.head.rules.judge = Judge::Pool;
+    assert_eq!(pool.mine(&[]), told([(&large, Queued(Reason::ExceedsGasCap))]));
+    pool.head.rules.judge = Judge::Node;
     assert_eq!(pool.mine(&[]), told([(&large, Pending)]));
 }

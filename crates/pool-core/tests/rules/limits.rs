@@ -9,13 +9,13 @@ use crate::fixture::*;
 #[test]
 fn a_full_pool_drops_its_cheapest_for_a_better_bid_and_refuses_an_equal_one() {
     let mut pool = small(2, 1);
-    let [cheap, other, newcomer] = [(); 3].map(|()| pool.sender());
+    let [cheap, other, incoming] = [(); 3].map(|()| pool.sender());
     let victim = pool.remotes(&cheap, [0], 100).remove(0);
     let behind = pool.remotes(&cheap, [1], 300).remove(0);
     pool.remotes(&other, [0], 200);
 
-    assert_eq!(words(pool.remote(&newcomer.tx(priced(0, 100)))), "transaction underpriced");
-    let better = newcomer.tx(priced(0, 101));
+    assert_eq!(words(pool.remote(&incoming.tx(priced(0, 100)))), "transaction underpriced");
+    let better = incoming.tx(priced(0, 101));
     let expected = [
         (&victim, Dropped(Reason::Evicted)),
         (&behind, Queued(Reason::NonceGap)),
@@ -27,11 +27,11 @@ fn a_full_pool_drops_its_cheapest_for_a_better_bid_and_refuses_an_equal_one() {
 #[test]
 fn the_largest_sender_is_levelled_but_not_below_its_share() {
     let mut pool = small(20, 10);
-    let (large, newcomer) = (pool.sender(), pool.sender());
+    let (large, incoming) = (pool.sender(), pool.sender());
     pool.remotes(&large, 0..20, 100);
     assert_eq!(pool.remote(&large.tx(transfer(20))), Err(Refusal::PoolFull(Limit::AccountSlots)));
 
-    pool.remotes(&newcomer, 0..6, 100);
+    pool.remotes(&incoming, 0..6, 100);
     assert_eq!(pool.pool.next_nonce(&large.address()), Some(16));
     assert_eq!(pool.counts(), (22, 0));
 }
@@ -39,12 +39,12 @@ fn the_largest_sender_is_levelled_but_not_below_its_share() {
 #[test]
 fn the_queue_that_has_stood_still_longest_is_cut_first() {
     let mut pool = small(10, 3);
-    let [moving, stalled, newcomer] = [(); 3].map(|()| pool.sender());
+    let [moving, stalled, incoming] = [(); 3].map(|()| pool.sender());
     pool.remotes(&moving, [5], 100);
     let cut = pool.remotes(&stalled, [5, 6], 100).remove(1);
     pool.remotes(&moving, [0], 100);
 
-    let gapped = newcomer.tx(transfer(5));
+    let gapped = incoming.tx(transfer(5));
     let expected = [(&gapped, Queued(Reason::NonceGap)), (&cut, Dropped(Reason::QueueFull))];
     assert_eq!(pool.remote(&gapped), Ok(told(expected)));
 }

@@ -1,8 +1,9 @@
 //! The checks that need no account, in geth's words.
 
 use alloy_consensus::{SignableTransaction, TxEip2930, TxLegacy};
+use alloy_eips::eip2930::AccessListItem;
 use alloy_primitives::{Signature, TxKind};
-use pool_core::{Fork, RpcPolicy, Rules, Signed, decode};
+use pool_core::{ConfigError, Fork, Judge, RpcPolicy, Rules, Setting, Signed, decode};
 
 use crate::fixture::*;
 
@@ -63,6 +64,77 @@ fn each_fault_has_its_phrase() {
     let over_block = sign(calling(60_000_001, vec![]));
     assert_eq!(words(under(Fork::Prague).validate(over_block)), "exceeds block gas limit");
     assert!(under(Fork::Cancun).validate(sign(calling(21_020, vec![0, 1]))).is_ok());
+}
+
+fn with_data(to: TxKind, gas_limit: u64, input: Vec<u8>) -> Signed {
+    sign(TxEip1559 { to, gas_limit, input: input.into(), value: U256::ZERO, ..transfer(0) })
+}
+
+#[test]
+fn amsterdam_allows_more_gas_and_code_and_prices_calls_and_data_anew() {
+    let (other, own) = (Address::ZERO.into(), Wallet::seeded(1).address().into());
+    for tx in [
+        with_data(TxKind::Create, 40_000_000, vec![1; 24_000]),
+        with_data(TxKind::Create, 9_000_000, vec![1; 60_000]),
+        with_data(TxKind::Create, 9_000_000, vec![1; 131_072]),
+        with_data(other, 15_000, vec![]),
+        with_data(own, 12_000, vec![]),
+    ] {
+        assert!(under(Fork::Osaka).validate(tx.clone()).is_err());
+        assert!(under(Fork::Amsterdam).validate(tx).is_ok());
+    }
+    let keys = AccessListItem { address: Address::ZERO, storage_keys: vec![B256::ZERO; 3900] };
+    let input = vec![0; 2000].into();
+    let listing =
+        TxEip1559 { gas_limit: 50_000_000, access_list: vec![keys].into(), input, ..transfer(0) };
+    assert!(under(Fork::Amsterdam).validate(sign(listing)).is_ok());
+    for (tx, phrase) in [
+        (
+            with_data(other, 14_999, vec![]),
+            "intrinsic gas too low: gas 14999, minimum needed 15000",
+        ),
+        (
+            sign(TxEip1559 { gas_limit: 20_999, ..transfer(0) }),
+            "intrinsic gas too low: gas 20999, minimum needed 21000",
+        ),
+        (
+            with_data(other, 31_000, vec![0; 1000]),
+            "insufficient gas for floor data gas cost: gas 31000, minimum needed 79000",
+        ),
+        (
+            with_data(TxKind::Create, 9_000_000, vec![1; 131_073]),
+            "max initcode size exceeded: code size 131073 limit 131072",
+        ),
+        (with_data(other, 60_000_001, vec![]), "exceeds block gas limit"),
+    ] {
+        assert_eq!(words(under(Fork::Amsterdam).validate(tx)), phrase);
+    }
+}
+
+#[test]
+fn where_the_node_judges_only_what_no_chain_takes_is_refused() {
+    let other = Address::ZERO.into();
+    let authorization = Wallet::seeded(2).authorize(Address::ZERO, 0);
+    for fork in [Fork::Berlin, Fork::Osaka] {
+        let guessed = Rules { judge: Judge::Node, ..under(fork) };
+        for tx in [
+            sign(set_code(transfer(0), vec![authorization.clone()])),
+            sign(with_blobs(transfer(0), vec![B256::ZERO; 7], 0)),
+            with_data(other, 100_000_000, vec![]),
+            with_data(other, 1, vec![1]),
+            with_data(TxKind::Create, 1, vec![1; 500_000]),
+        ] {
+            assert!(guessed.validate(tx).is_ok());
+        }
+        for (tx, reason) in [
+            (with_data(other, 1, vec![1; 1 << 20]), "oversized"),
+            (sign(TxEip1559 { chain_id: 5, ..transfer(0) }), "wrong-chain"),
+            (sign(set_code(transfer(0), vec![])), "no-authorizations"),
+        ] {
+            assert_eq!(guessed.validate(tx).unwrap_err().reason(), reason);
+        }
+        assert_eq!(guessed.sidecar(), None);
+    }
 }
 
 #[test]
@@ -127,8 +199,5 @@ fn the_rpc_guards_can_be_lifted() {
 #[test]
 fn a_setting_out_of_range_is_named() {
     let config = Config { account_queue: 0, ..Config::default() };
-    assert_eq!(
-        config.validate().unwrap_err().to_string(),
-        "--txpool.accountqueue must be above zero"
-    );
+    assert_eq!(config.validate(), Err(ConfigError(Setting::AccountQueue)));
 }

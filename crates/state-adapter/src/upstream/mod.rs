@@ -9,6 +9,7 @@ mod block_pool;
 mod branch;
 mod client;
 mod failover;
+mod fees;
 mod follow;
 mod forks;
 mod limits;
@@ -205,6 +206,11 @@ impl Upstreams {
                 self.tasks.lock().spawn_on(watcher.run(), &self.runtime);
             }
         }
+    }
+
+    /// The chain that was set by [`Self::expect_chain`].
+    pub fn chain(&self) -> Option<ChainId> {
+        self.chain.get().copied()
     }
 
     /// The highest verified tip, and the first upstream that has it.

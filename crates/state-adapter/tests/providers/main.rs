@@ -1,5 +1,6 @@
 //! `Upstreams` in front of scripted nodes that behave as real nodes and providers do.
 
+mod fees;
 mod fixture;
 mod reads;
 mod submitting;

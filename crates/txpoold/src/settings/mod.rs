@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, ValueEnum};
 use rpc_server::Access;
+use state_adapter::ChainId;
 use url::Url;
 
 use self::cluster::ClusterSettings;
@@ -128,7 +129,7 @@ impl Settings {
     /// Refuses settings that are out of range, at odds, or unsafe by accident.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let service = self.service()?;
-        service.pool.validate()?;
+        self.pool.check()?;
         let (embedded, clustered) = (self.upstream_urls()?.is_empty(), service.cluster.is_some());
         let conflicts = [
             (embedded && self.chain.mirror, "--mirror needs --upstream"),
@@ -169,6 +170,26 @@ impl Settings {
 
     pub(crate) fn upstream_urls(&self) -> Result<Vec<Url>, Error> {
         urls("upstream", &self.chain.upstream, &["http", "https", "ws", "wss"])
+    }
+
+    /// The same as [`Self::service`], in front of upstreams that serve this chain, if there are any.
+    pub(crate) fn service_behind(
+        &self,
+        chain: Option<ChainId>,
+    ) -> Result<pool_service::Config, Error> {
+        let mut config = self.service()?;
+        // One coin may be worth a cent, and less than an ordinary fee.
+        if let Some(ChainId { id, .. }) = chain
+            && self.pool.fee_cap.is_none()
+            && !state_adapter::pays_in_ether(id)
+        {
+            config.policy.fee_cap = None;
+            tracing::warn!(
+                "--rpc.txfeecap is off, since the coin of chain {id} is not known to be ether; set \
+                 it to cap what one transaction may pay"
+            );
+        }
+        Ok(config)
     }
 
     pub(crate) fn service(&self) -> Result<pool_service::Config, Error> {

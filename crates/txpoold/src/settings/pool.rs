@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, U256};
 use clap::Args;
-use pool_core::RpcPolicy;
+use pool_core::{ConfigError, RpcPolicy, Setting};
 
+use crate::error::Error;
 use crate::values::{duration, ether, item, number, period, size};
 
 #[derive(Args, Debug)]
@@ -52,9 +53,10 @@ pub(super) struct PoolSettings {
     /// The bytes of pooled blobs past which new ones are refused
     #[arg(long = "blobpool.datacap", value_name = "SIZE", default_value = "2560MiB", value_parser = size)]
     blob_cap: usize,
-    /// The most that gas may cost one transaction; 0 for no cap
-    #[arg(long = "rpc.txfeecap", value_name = "ETHER", default_value = "1", value_parser = ether)]
-    fee_cap: U256,
+    /// The most that gas may cost one transaction; 0 for no cap [default: 1 where the coin is ether,
+    /// and on development chains; else 0]
+    #[arg(long = "rpc.txfeecap", value_name = "ETHER", value_parser = ether)]
+    pub(super) fee_cap: Option<U256>,
     /// Accept transactions without a chain id
     #[arg(long = "rpc.allow-unprotected-txs")]
     allow_unprotected: bool,
@@ -78,9 +80,25 @@ impl PoolSettings {
         }
     }
 
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.config().validate().map_err(|ConfigError(setting)| {
+            Error::Conflict(match setting {
+                Setting::PriceBump => "--txpool.pricebump must be above zero",
+                Setting::AccountSlots => "--txpool.accountslots must be above zero",
+                Setting::GlobalSlots => "--txpool.globalslots must be above zero",
+                Setting::AccountQueue => "--txpool.accountqueue must be above zero",
+                Setting::GlobalQueue => "--txpool.globalqueue must be above zero",
+                Setting::Lifetime => "--txpool.lifetime must be above zero",
+                Setting::LocalCap => "--txpool.localcap must be above zero",
+                Setting::LocalLifetime => "--txpool.locallifetime must be above zero",
+                Setting::BlobCap => "--blobpool.datacap must be above zero",
+            })
+        })
+    }
+
     pub(super) fn policy(&self) -> RpcPolicy {
         RpcPolicy {
-            fee_cap: Some(self.fee_cap).filter(|cap| !cap.is_zero()),
+            fee_cap: self.fee_cap.or(RpcPolicy::default().fee_cap).filter(|cap| !cap.is_zero()),
             allow_unprotected: self.allow_unprotected,
         }
     }
