@@ -233,21 +233,12 @@ async fn a_throttling_upstream_sheds_strangers_and_not_pooled_senders() {
 }
 
 #[tokio::test]
-async fn a_wrong_chain_or_a_foreign_format_ends_the_start_with_its_cause() {
+async fn a_wrong_chain_ends_the_start_with_its_cause() {
     let (ours, theirs) = (mock_chain(), MockChain::new(5));
     let (node, other) = (MockNode::start(&ours).await, MockNode::start(&theirs).await);
     let (_, said) = Setup::new().behind(&node).behind(&other).refusal().await;
     let name = other.ws_url().to_string();
     assert!(said.contains(&format!("{} serves chain 5", name.trim_end_matches('/'))), "{said}");
-
-    node.set(|faults| faults.foreign_blocks = true);
-    let (_, said) = Setup::new().behind(&node).refusal().await;
-    assert!(said.contains("--upstream.trust"), "{said}");
-    let daemon = Setup::new().behind(&node).flags(&["--upstream.trust"]).start().await;
-    let raw = sign(&funded(0), transfer(0));
-    daemon.send(&raw).await;
-    ours.mine(&block_of(&[&raw]));
-    daemon.reaches(&raw, "mined").await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use pool_core::testing::CHAIN_ID;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use state_adapter::Schedule;
-use state_adapter::upstream::verify::{Signers, Verifier};
+use state_adapter::upstream::verify::{Senders, Verifier};
 
 use crate::harness::*;
 
@@ -96,8 +96,8 @@ async fn no_block_from_an_upstream_is_worse_than_refused() {
         let mut block = block.clone();
         (0..rng.u8(1..4)).for_each(|_| mutate(&mut block, &mut rng));
         let verifier = Verifier { trust: rng.bool() };
-        if let Ok(block) = verifier.block(&to_raw_value(&block).unwrap(), Signers::Recover) {
-            assert!(verifier.trust || block.id() == chain.head());
+        if let Ok(block) = verifier.block(&to_raw_value(&block).unwrap(), Senders::Recover) {
+            assert!(!block.block.verified || block.id() == chain.head());
             assert_eq!(schedule.head(&block.header, block.hash()).rules.chain_id, CHAIN_ID);
         }
     }

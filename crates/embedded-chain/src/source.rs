@@ -7,7 +7,7 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, TxHash};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use pool_core::{Account, Head};
+use pool_core::{Account, Head, Key};
 use rpc_api::RpcError;
 use serde_json::value::{RawValue, to_raw_value};
 use state_adapter::{
@@ -21,6 +21,8 @@ use crate::{ChainError, EmbeddedChain};
 
 /// A follower further behind than this is told to catch up, well before its head's state is gone.
 const MAX_LAG: u64 = STATE_WINDOW / 2;
+/// How many blocks are searched for the transaction that used a nonce.
+const RIVAL_SEARCH: usize = 16;
 
 /// How far a follower has come.
 #[derive(Clone, Copy)]
@@ -36,14 +38,42 @@ impl Ledger {
         Ok(block.number <= self.tip().header.number && self.header(block.number)?.id() == block)
     }
 
-    fn locate(&self, hash: TxHash) -> Result<Location, ChainError> {
+    fn locate(&self, sought: &[Sought]) -> Result<Vec<Location>, ChainError> {
         // The store shows a block a moment before it is synced.
         let tip = self.tip().header.number;
-        let Some(position) = self.store.position(hash)?.filter(|at| at.block <= tip) else {
-            return Ok(Location::Absent { rival: None });
-        };
-        let timestamp = Some(self.header(position.block)?.timestamp);
-        Ok(Location::Mined(Inclusion { block: position.block, timestamp, success: None }))
+        let position = |tx: &Sought| Ok(self.store.position(tx.hash)?.filter(|at| at.block <= tip));
+        let positions = sought.iter().map(position).collect::<Result<Vec<_>, ChainError>>()?;
+        let mut order: Vec<_> = (0..sought.len()).collect();
+        let block_of = |index: &usize| positions[*index].map(|at| at.block);
+        order.sort_by_key(block_of);
+
+        let mut locations = vec![Location::Unknown; sought.len()];
+        for group in order.chunk_by(|a, b| block_of(a) == block_of(b)) {
+            let Some(block) = block_of(&group[0]) else {
+                for &index in group.iter().filter(|index| sought[**index].used_by <= tip) {
+                    locations[index] = Location::Absent { rival: self.nonce_user(&sought[index])? };
+                }
+                continue;
+            };
+            let (header, executed) = (self.header(block)?, self.store.transactions(block)?);
+            for &index in group {
+                let executed = positions[index].and_then(|at| executed.get(at.index as usize));
+                let (timestamp, success) = (Some(header.timestamp), executed.map(|tx| tx.success));
+                locations[index] = Location::Mined(Inclusion { block, timestamp, success });
+            }
+        }
+        Ok(locations)
+    }
+
+    /// The transaction that used the nonce, if it is among the newest blocks of the range.
+    fn nonce_user(&self, sought: &Sought) -> Result<Option<TxHash>, ChainError> {
+        for number in (sought.after + 1..=sought.used_by).rev().take(RIVAL_SEARCH) {
+            let mut summaries = self.store.summaries(number)?.into_iter();
+            if let Some(user) = summaries.find(|tx| Key::new(tx.sender, tx.nonce) == sought.key) {
+                return Ok(Some(user.hash));
+            }
+        }
+        Ok(None)
     }
 
     fn first_update(
@@ -164,10 +194,9 @@ impl ChainSource for EmbeddedChain {
     }
 
     async fn locate(&self, sought: &[Sought]) -> Vec<Location> {
-        let hashes: Vec<_> = sought.iter().map(|tx| tx.hash).collect();
-        let locate_all =
-            move |ledger: &Ledger| hashes.into_iter().map(|hash| ledger.locate(hash)).collect();
-        self.blocking(locate_all).await.unwrap_or_else(|_| vec![Location::Unknown; sought.len()])
+        let owned = sought.to_vec();
+        let located = self.blocking(move |ledger| ledger.locate(&owned)).await;
+        located.unwrap_or_else(|_| vec![Location::Unknown; sought.len()])
     }
 
     async fn request(

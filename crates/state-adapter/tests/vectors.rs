@@ -9,37 +9,36 @@ use alloy_rlp::Decodable;
 use pool_core::Signed;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
-use state_adapter::upstream::verify::{BadBlock, Signers, Verified, Verifier};
+use state_adapter::upstream::verify::{FetchedBlock, Mismatch, Senders, Verifier};
 
 fn vector(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("TXPOOLD_VECTORS").expect("TXPOOLD_VECTORS names the vectors"))
         .join(name)
 }
 
-fn verify(block: &Value) -> Result<Verified, BadBlock> {
-    Verifier { trust: false }.block(&to_raw_value(block).unwrap(), Signers::Recover)
+fn verify(block: &Value) -> FetchedBlock {
+    Verifier { trust: false }.block(&to_raw_value(block).unwrap(), Senders::Recover).unwrap()
 }
 
 /// Checks the block whose hash is known to be `hash`, and then what an upstream could do to it.
 fn check(header: &Header, transactions: &[Signed], hash: B256) {
     let (mut block, number) = (json!(header), header.number);
     (block["hash"], block["transactions"]) = (json!(hash), json!(transactions));
-    let found =
-        verify(&block).unwrap().block.transactions.into_iter().map(|tx| (tx.hash, tx.sender));
+    let found = verify(&block).block.transactions.into_iter().map(|tx| (tx.hash, tx.sender));
     let senders =
         transactions.iter().map(|tx| (*tx.tx_hash(), SignerRecoverable::recover_signer(tx).ok()));
-    assert!(found.eq(senders), "block {number}");
+    assert!(found.eq(senders) && verify(&block).block.verified, "block {number}");
 
     let tampered = |edit: fn(&mut Value)| {
         let mut block = block.clone();
         edit(&mut block);
-        verify(&block).err()
+        verify(&block).mismatch
     };
-    assert_eq!(tampered(|block| block["gasUsed"] = json!("0x1")), Some(BadBlock::Hash(number)));
+    assert_eq!(tampered(|block| block["gasUsed"] = json!("0x1")), Some(Mismatch::Hash));
     if !transactions.is_empty() {
         let stripped = tampered(|block| _ = block["transactions"].as_array_mut().unwrap().pop());
         let altered = tampered(|block| block["transactions"][0]["nonce"] = json!("0xffffff"));
-        assert_eq!([stripped, altered], [Some(BadBlock::Root(number)); 2]);
+        assert_eq!([stripped, altered], [Some(Mismatch::Root); 2]);
     }
 }
 

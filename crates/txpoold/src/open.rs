@@ -77,6 +77,7 @@ async fn open_upstreams(settings: &Settings, urls: Vec<Url>) -> Result<Opened, E
     let upstreams = Upstreams::new(UpstreamConfig {
         urls: urls.clone(),
         trust: settings.chain.trust,
+        finality_depth: settings.chain.finality_depth,
         genesis,
     })?;
 

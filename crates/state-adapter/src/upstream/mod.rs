@@ -1,25 +1,29 @@
 //! The source that follows real nodes.
 //!
-//! Each [`Node`] has a watcher that keeps its verified tip. The follower feeds those tips to the
-//! block pool, which fetches what lies between, and to the judge, which decides on reorgs that lead
-//! no higher. Reads go to whichever upstream has the block that they name.
+//! Each [`Node`] has a watcher that keeps its tip. The follower turns those tips into updates of the
+//! head, fetching the blocks between through the block pool. Reads go to whichever upstream has the
+//! block that they name.
 
 mod accounts;
 mod block_pool;
-mod branch;
+mod block_time;
 mod client;
 mod failover;
 mod fees;
 mod follow;
 mod forks;
+mod health;
 mod limits;
+mod locate;
 mod mirror;
 mod node;
 mod passthrough;
 mod pending_nonce;
+mod recent;
 mod redact;
 mod refusal;
 mod relay;
+mod tags;
 mod transport;
 pub mod verify;
 mod watcher;
@@ -31,13 +35,12 @@ use std::time::Duration;
 
 use alloy_eips::BlockNumHash;
 use alloy_genesis::ChainConfig;
-use alloy_primitives::{Address, B256, U64};
+use alloy_primitives::Address;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use parking_lot::{Mutex, RwLock};
 use pool_core::{Account, Head, Signed};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -46,15 +49,16 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use self::accounts::Accounts;
-use self::branch::Recent;
+use self::follow::target::{self, Candidate};
+use self::health::HeadHealth;
 use self::node::Node;
 use self::node::Status;
-use self::verify::{Verified, Verifier};
+use self::recent::Recent;
+use self::verify::{FetchedBlock, Verifier};
 use self::watcher::{Watcher, difference};
-use self::wire::{Call, CallError, parse};
 use crate::{
-    ChainId, ChainSource, Inclusion, IsKnown, Location, Priority, Sought, SourceError, Submitter,
-    Submitters, Updates, UpstreamHealth, blocking,
+    ChainId, ChainSource, IsKnown, Location, Priority, Sought, SourceError, Submitter, Submitters,
+    Updates, UpstreamHealth, blocking,
 };
 use rpc_api::RpcError;
 
@@ -70,8 +74,10 @@ const OTHER_TIPS: Duration = Duration::from_millis(250);
 pub struct UpstreamConfig {
     /// http(s) or ws(s), all of one chain. Reads prefer the earlier ones.
     pub urls: Vec<Url>,
-    /// Check only the links between blocks, for chains whose blocks are not in Ethereum's format.
+    /// Skip the checks of blocks against their hashes.
     pub trust: bool,
+    /// The depth at which an hour-old block is final, whatever the `finalized` tag says.
+    pub finality_depth: Option<u64>,
     /// The chain's forks, if the operator gave them.
     pub genesis: Option<ChainConfig>,
 }
@@ -81,6 +87,7 @@ impl fmt::Debug for UpstreamConfig {
         f.debug_struct("UpstreamConfig")
             .field("urls", &self.urls.iter().map(redact::origin).collect::<Vec<_>>())
             .field("trust", &self.trust)
+            .field("finality_depth", &self.finality_depth)
             .field("genesis", &self.genesis)
             .finish()
     }
@@ -91,12 +98,14 @@ pub struct Upstreams {
     /// Never empty.
     nodes: Arc<[Arc<Node>]>,
     verifier: Verifier,
+    finality_depth: Option<u64>,
     genesis: Option<ChainConfig>,
     chain: OnceLock<ChainId>,
     /// Signals a change of any node's view.
     changed: watch::Sender<()>,
     /// What the follower has delivered, which may be a little ahead of the pool.
     recent: RwLock<Recent>,
+    head_health: Mutex<HeadHealth>,
     accounts: Accounts,
     runtime: Handle,
     tasks: Mutex<JoinSet<()>>,
@@ -149,6 +158,8 @@ impl Upstreams {
                 chain: OnceLock::new(),
                 changed,
                 recent: RwLock::default(),
+                head_health: Mutex::default(),
+                finality_depth: config.finality_depth,
                 accounts: Accounts::new(source, &mut tasks),
                 runtime: Handle::current(),
                 tasks: Mutex::new(tasks),
@@ -213,10 +224,22 @@ impl Upstreams {
         self.chain.get().copied()
     }
 
-    /// The highest verified tip, and the first upstream that has it.
-    fn best(&self) -> Option<(usize, Arc<Verified>)> {
-        let tips = self.nodes.iter().enumerate().filter_map(|(i, node)| Some((i, node.tip()?)));
-        tips.rev().max_by_key(|(_, tip)| tip.number())
+    /// The upstreams whose chain is followed. It is the same allocation while they stay the same.
+    fn followed(&self) -> Arc<[Arc<Node>]> {
+        self.nodes.clone()
+    }
+
+    /// The tip that the head should reach, and the first upstream that has it.
+    fn best(&self) -> Option<(Arc<Node>, Arc<FetchedBlock>)> {
+        let followed = self.followed();
+        let candidates = followed.iter().filter_map(|node| {
+            let (view, tip) = (node.view(), node.tip()?);
+            let (is_linked, is_syncing) = (view.tip_is_linked, view.syncing_to.is_some());
+            Some((node, Candidate { tip, is_linked, is_syncing }))
+        });
+        let (nodes, candidates): (Vec<_>, Vec<_>) = candidates.unzip();
+        let index = target::choose(&candidates, self.recent.read().head().map(|head| head.number))?;
+        Some((nodes[index].clone(), candidates[index].tip.clone()))
     }
 
     async fn wait_until(&self, limit: Duration, ready: impl FnMut() -> bool) {
@@ -265,42 +288,7 @@ impl ChainSource for Upstreams {
     }
 
     async fn locate(&self, sought: &[Sought]) -> Vec<Location> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Receipt {
-            block_number: U64,
-            block_hash: B256,
-            status: Option<U64>,
-        }
-        let head = self.recent.read().head();
-        let mut locations = Vec::with_capacity(sought.len());
-        for sought in sought.chunks(100) {
-            let calls: Vec<_> =
-                sought.iter().map(|tx| Call::new("eth_getTransactionReceipt", [tx.hash])).collect();
-            let calls = &calls;
-            let read = |node: Arc<Node>| async move {
-                // "Not mined" means nothing from a node that lags.
-                if head.is_some_and(|head| !self.has_block(&node, head)) {
-                    return Err(CallError::Failed("it is behind the head".into()));
-                }
-                let replies = node.batch(calls, Priority::Essential).await;
-                replies.into_iter().map(parse::<Option<Receipt>>).collect::<Result<Vec<_>, _>>()
-            };
-            let Ok(receipts) = self.insist(head, read).await else { break };
-            let recent = self.recent.read();
-            locations.extend(receipts.into_iter().map(|receipt| {
-                let Some(Receipt { block_number, block_hash, status }) = receipt else {
-                    return Location::Absent { rival: None };
-                };
-                let (block, success) = (block_number.to(), status.map(|code| !code.is_zero()));
-                match recent.holds(BlockNumHash::new(block, block_hash)) {
-                    Some(false) => Location::Unknown,
-                    _ => Location::Mined(Inclusion { block, timestamp: None, success }),
-                }
-            }));
-        }
-        locations.resize(sought.len(), Location::Unknown);
-        locations
+        self.locate_all(sought).await
     }
 
     async fn pending_nonce(&self, address: Address, at: BlockNumHash) -> Option<u64> {
@@ -308,8 +296,19 @@ impl ChainSource for Upstreams {
     }
 
     fn health(&self) -> Result<(), String> {
-        let answering = self.nodes.iter().any(|node| node.status() == Status::Up);
-        answering.then_some(()).ok_or_else(|| "no upstream is answering".into())
+        let nodes = self.followed();
+        let block_time = nodes.iter().filter_map(|node| node.view().block_time).min();
+        let health = self.head_health.lock();
+        let problem = match health.check(block_time, Instant::now().into_std()) {
+            _ if !nodes.iter().any(|node| node.status() == Status::Up) => {
+                "no upstream is answering".into()
+            }
+            Ok(()) => return Ok(()),
+            Err(problem) => problem.to_string(),
+        };
+        let causes =
+            health.obstacle.clone().into_iter().chain(nodes.iter().map(|it| it.describe()));
+        Err(format!("{problem} ({})", causes.collect::<Vec<_>>().join("; ")))
     }
 
     fn upstreams(&self) -> Vec<UpstreamHealth> {

@@ -9,12 +9,13 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::U64;
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::client::{Client, TIMEOUT};
-use super::verify::{BadBlock, Verified, identity};
+use super::verify::{FetchedBlock, MalformedBlock, Senders, Verifier, identity};
 use super::wire::{Call, CallError};
 use crate::{ChainId, Priority, UpstreamHealth};
 
@@ -33,17 +34,25 @@ pub(super) struct View {
     pub(super) status: Status,
     /// The chain that it showed when last asked.
     pub(super) chain: Option<ChainId>,
-    /// Its newest verified block, while it is up.
-    pub(super) tip: Option<Arc<Verified>>,
+    /// Its newest block, while it is up.
+    pub(super) tip: Option<Arc<FetchedBlock>>,
+    /// Whether it also showed the tip's parent.
+    pub(super) tip_is_linked: bool,
+    /// The time between its latest tips.
+    pub(super) block_time: Option<Duration>,
     pub(super) finalized: Option<BlockNumHash>,
-    /// Set from its greeting until it turns out to lack the `finalized` tag.
+    /// Set from when it comes up until it turns out to lack the `finalized` tag.
     pub(super) may_have_tag: bool,
-    /// When the latest finished look for its tip began.
+    /// The height that it says it is syncing to, if that is far above its tip.
+    pub(super) syncing_to: Option<u64>,
+    /// When the latest finished poll for its tip began.
     pub(super) looked_at: Option<Instant>,
-    /// How many looks in a row found a block that is not in Ethereum's format.
-    pub(super) foreign_blocks: u32,
-    /// Its tip is ignored until then: it is on a branch that the others contradict.
-    pub(super) shunned_until: Option<Instant>,
+    /// When it last showed that `tip` is its newest block.
+    pub(super) confirmed_at: Option<Instant>,
+    /// Whether throttling has kept it from that for some seconds.
+    pub(super) is_throttled: bool,
+    /// Its tip is ignored until then, because the others contradict its branch.
+    pub(super) ignored_until: Option<Instant>,
     pub(super) last_error: Option<String>,
 }
 
@@ -83,10 +92,10 @@ impl Node {
     }
 
     pub(super) fn health(&self) -> UpstreamHealth {
-        let View { status, tip, last_error, .. } = self.view();
+        let View { status, tip, last_error, is_throttled, .. } = self.view();
         UpstreamHealth {
             name: self.name().into(),
-            up: status == Status::Up,
+            up: status == Status::Up && !is_throttled,
             height: tip.map(|tip| tip.number()),
             last_error,
         }
@@ -105,10 +114,10 @@ impl Node {
         self.view.lock().status
     }
 
-    /// Its newest verified block, unless it is down or shunned.
-    pub(super) fn tip(&self) -> Option<Arc<Verified>> {
+    /// Its newest block, unless it is down or ignored.
+    pub(super) fn tip(&self) -> Option<Arc<FetchedBlock>> {
         let view = self.view.lock();
-        view.tip.clone().filter(|_| view.shunned_until.is_none_or(|end| end <= Instant::now()))
+        view.tip.clone().filter(|_| view.ignored_until.is_none_or(|end| end <= Instant::now()))
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut View)) {
@@ -134,7 +143,33 @@ impl Node {
         }
     }
 
-    pub(super) fn reject(&self, bad: BadBlock) {
+    /// Reads its reply for the block at `height`. It is slow: call it off the async threads.
+    pub(super) fn read_block(
+        &self,
+        json: &RawValue,
+        height: u64,
+        verifier: Verifier,
+        senders: Senders,
+    ) -> Result<Arc<FetchedBlock>, MalformedBlock> {
+        let mut fetched = verifier.block(json, senders)?;
+        fetched.block.header = self.scrub_result(fetched.block.header);
+        (fetched.number() == height).then(|| fetched.into()).ok_or(MalformedBlock)
+    }
+
+    /// Its state in a few words, to explain an unhealthy head.
+    pub(super) fn describe(&self) -> String {
+        let View { tip, syncing_to, last_error, .. } = self.view();
+        let state = match (last_error, tip.map(|tip| tip.number()), syncing_to) {
+            (Some(error), ..) => error,
+            (_, Some(tip), Some(to)) => format!("it is still syncing, at block {tip} of {to}"),
+            (_, Some(tip), None) => format!("its last answer was block {tip}"),
+            (None, None, _) => "no block yet".into(),
+        };
+        format!("{}: {state}", self.name())
+    }
+
+    /// Counts and records a bad block.
+    pub(super) fn reject(&self, bad: impl fmt::Display) {
         counter!("txpool_upstream_bad_blocks_total", &self.label()).increment(1);
         self.complain(bad);
     }

@@ -1,9 +1,10 @@
 //! Keeps one node's view fresh: whether it is up, which chain it serves, and its newest block.
 //!
-//! A node is up only after it has shown the expected chain id, and a height that it claims is
-//! published only once the block at that height verifies. Only the watcher declares a node down,
-//! so that one lost request does not take it out of use.
+//! A node is up only after it has shown the expected chain id. A height that it claims is published
+//! only once it serves the block at that height, and that block links to its parent. Only the
+//! watcher declares a node down, so that one lost request does not take it out of use.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,32 +12,45 @@ use alloy_eips::{BlockNumHash, BlockNumberOrTag};
 use alloy_primitives::U64;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::blocking;
+use super::block_time::BlockTime;
 use super::node::{Node, Status};
-use super::verify::{BadBlock, Signers, Verified, Verifier, identity};
+use super::verify::{FetchedBlock, MalformedBlock, Senders, Verifier, identity};
 use super::wire::{Call, CallError};
+use super::{blocking, tags};
 use crate::{ChainId, Priority};
 
-const POLL: Duration = Duration::from_secs(1);
 /// A subscription says nothing of a rollback or of a connection that died quietly.
 const POLL_WHEN_SUBSCRIBED: Duration = Duration::from_secs(3);
-/// However often it is poked, a node is left alone this long between looks.
-const REST: Duration = Duration::from_millis(10);
+/// The least time between polls, however often one is asked for.
+const MIN_PAUSE: Duration = Duration::from_millis(10);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
-/// Looks that may fail in a row before the node is down.
-const CHANCES: u32 = 2;
+/// Polls that may fail in a row before the node is down.
+const MAX_FAILURES: u32 = 2;
+/// A passing fault is reported once the node has confirmed no tip for this long.
+const OVERDUE: Duration = Duration::from_secs(5);
+const THROTTLE_CHECK: Duration = Duration::from_millis(300);
+/// A tip that is at most this far above the last needs no check of the chain id.
+const SHORT_STEP: u64 = 32;
 
 #[derive(Debug, thiserror::Error)]
 enum Trouble {
     #[error(transparent)]
     Call(#[from] CallError),
     #[error(transparent)]
-    Block(#[from] BadBlock),
+    Malformed(#[from] MalformedBlock),
+    #[error("{0}")]
+    Inconsistent(&'static str),
     #[error("{0}; it is not used until that is mended")]
     OtherChain(String),
+}
+
+struct NewTip {
+    block: Arc<FetchedBlock>,
+    /// Whether the node also showed its parent.
+    is_linked: bool,
 }
 
 /// How `found` differs from `expected`, in words that follow a node's name.
@@ -63,8 +77,11 @@ impl Watcher {
         let mut retry = FIRST_RETRY;
         loop {
             let started = Instant::now();
-            let trouble = match self.greet().await {
-                Ok(heads) => self.watch(heads).await,
+            let trouble = match self.connect().await {
+                Ok(heads) => tokio::select! {
+                    trouble = self.watch(heads) => trouble,
+                    never = tags::keep_fresh(node) => match never {},
+                },
                 Err(trouble) => trouble,
             };
             node.complain(&trouble);
@@ -81,7 +98,7 @@ impl Watcher {
     }
 
     /// Connects, checks the chain, and subscribes to heads where that can be done.
-    async fn greet(&self) -> Result<Heads, Trouble> {
+    async fn connect(&self) -> Result<Heads, Trouble> {
         let node = &self.node;
         node.forget_limits();
         let found = node.chain().await?;
@@ -102,48 +119,60 @@ impl Watcher {
         tracing::info!(upstream = node.name(), subscribed = heads.is_some(), "upstream is up");
         node.update(|view| {
             (view.status, view.chain, view.last_error) = (Status::Up, Some(found), None);
-            view.may_have_tag = true;
+            (view.may_have_tag, view.is_throttled, view.syncing_to) = (true, false, None);
         });
         node.reconnects.send_modify(|count| *count += 1);
         Ok(heads)
     }
 
-    /// Looks for the tip again and again, until the node must be greeted anew.
+    /// Polls for the tip until the node must be connected anew.
     async fn watch(&self, mut heads: Heads) -> Trouble {
         let node = &self.node;
         let (mut failures, mut announced) = (0, None);
+        let (mut block_time, mut orphan) = (BlockTime::default(), None);
         loop {
             let asked_at = announced.is_none().then(Instant::now);
-            let outcome = self.look(announced.take()).await;
-            let is_new = matches!(outcome, Ok(Some(_)));
-            let foreign = matches!(
-                outcome,
-                Err(Trouble::Block(BadBlock::Hash(_) | BadBlock::Transaction(_)))
-            );
-            let mut tip = None;
+            let outcome = tokio::select! {
+                outcome = self.poll(announced.take(), &mut orphan) => outcome,
+                never = self.report_throttling() => match never {},
+            };
+            let is_confirmed = outcome.is_ok();
+            let mut new_tip = None;
             match outcome {
-                Ok(found) => (failures, tip) = (0, found),
-                Err(Trouble::Call(CallError::Throttled)) => {}
-                Err(Trouble::Block(bad)) => node.reject(bad),
-                Err(Trouble::Call(_)) if failures < CHANCES && asked_quickly(asked_at) => {
+                Ok(tip) => (failures, new_tip) = (0, tip),
+                Err(Trouble::Call(CallError::Throttled)) => self.note_throttling(),
+                Err(Trouble::Malformed(error)) => node.reject(error),
+                // Behind a load balancer this happens now and then, and the next poll mends it.
+                Err(Trouble::Inconsistent(_)) if !self.is_overdue() => {}
+                Err(trouble @ Trouble::Inconsistent(_)) => node.complain(trouble),
+                Err(Trouble::Call(_)) if failures < MAX_FAILURES && failed_quickly(asked_at) => {
                     failures += 1;
-                    sleep(REST).await;
+                    sleep(MIN_PAUSE).await;
                     continue;
                 }
                 Err(trouble) => return trouble,
             }
+            let now = Instant::now();
             node.update(|view| {
                 view.looked_at = asked_at.or(view.looked_at);
-                view.foreign_blocks = if foreign { view.foreign_blocks + 1 } else { 0 };
-                if tip.is_some() {
-                    (view.tip, view.last_error) = (tip, None);
+                if is_confirmed {
+                    view.confirmed_at = Some(now);
+                    if std::mem::take(&mut view.is_throttled) {
+                        view.last_error = None;
+                    }
+                }
+                if let Some(NewTip { block, is_linked }) = new_tip {
+                    block_time.record(block.number(), now.into_std());
+                    (view.tip, view.tip_is_linked, view.last_error) =
+                        (Some(block), is_linked, None);
+                    view.block_time = block_time.estimate();
                 }
             });
-            if is_new {
-                self.read_finalized().await;
-            }
-            sleep(REST).await;
-            let period = if heads.is_some() { POLL_WHEN_SUBSCRIBED } else { POLL };
+            let pause = match heads {
+                Some(_) if is_confirmed => POLL_WHEN_SUBSCRIBED,
+                _ => block_time.poll_interval(now.into_std()),
+            };
+            sleep(MIN_PAUSE).await;
             tokio::select! {
                 biased;
                 () = node.poke.notified() => {}
@@ -151,84 +180,119 @@ impl Watcher {
                     Some(header) => announced = identity(&header),
                     None => return CallError::Failed("the connection is closed".into()).into(),
                 },
-                () = sleep(period) => {}
+                () = sleep_until(now + pause) => {}
             }
         }
     }
 
-    /// The node's tip, if it is a new one and can be verified.
-    async fn look(
+    /// The node's tip, if it has changed. `orphan` is the last block that was passed over because
+    /// the node lacked its parent: a child of it is linked after all.
+    async fn poll(
         &self,
         announced: Option<BlockNumHash>,
-    ) -> Result<Option<Arc<Verified>>, Trouble> {
+        orphan: &mut Option<BlockNumHash>,
+    ) -> Result<Option<NewTip>, Trouble> {
         let node = &self.node;
         let claim = match announced {
             Some(claim) => claim,
             None => {
                 let latest = Call::block(BlockNumberOrTag::Latest, false);
                 let latest = node.call(latest, Priority::Essential).await?;
-                identity(&latest).ok_or(BadBlock::Malformed)?
+                identity(&latest).ok_or(MalformedBlock)?
             }
         };
-        let previous = node.view().tip;
-        if previous.as_ref().is_some_and(|tip| tip.id() == claim) {
+        let previous = node.view().tip.map(|tip| tip.id());
+        if previous == Some(claim) {
             return Ok(None);
         }
-        let mut tips = self.all.iter().filter_map(|other| other.tip());
-        if let Some(known) = tips.find(|tip| tip.id() == claim) {
-            return Ok(Some(known));
+        let others = self.all.iter().map(|other| other.view()).filter(|view| view.tip_is_linked);
+        let mut known = others.filter_map(|view| view.tip).filter(|tip| tip.mismatch.is_none());
+        if let Some(block) = known.find(|tip| tip.id() == claim) {
+            return Ok(Some(NewTip { block, is_linked: true }));
         }
-        let Some(json) = self.block(claim.number, true).await? else { return Ok(None) };
-        let verifier = self.verifier;
-        let tip = blocking(move || verifier.block(&json, Signers::Recover)).await?;
-        if tip.number() != claim.number {
-            return Err(BadBlock::Malformed.into());
-        }
-        let is_near = previous.is_some_and(|old| {
-            old.hash() == tip.header.parent_hash
-                || (tip.number().checked_sub(old.number())).is_some_and(|gap| (2..8).contains(&gap))
-        });
-        // A leap or a turn may be a lone invented block, or another chain behind the same URL.
-        if !is_near && let Some(below) = tip.number().checked_sub(1) {
-            let (id, parent) = tokio::try_join!(
-                node.get::<U64>(Call::bare("eth_chainId")),
-                self.block(below, false)
-            )?;
-            if let Some(difference) = difference(ChainId { id: id.to(), genesis: None }, self.chain)
-            {
-                return Err(Trouble::OtherChain(format!("it {difference}")));
+
+        // On a fast chain most tips are several blocks on, so the parent is read in the same round trip.
+        let step = previous.and_then(|previous| claim.number.checked_sub(previous.number));
+        let read_parent = async || self.parent_of(claim.number, step).await;
+        let early =
+            async { if step == Some(1) { Ok(None) } else { read_parent().await.map(Some) } };
+        let (block, early) = tokio::try_join!(self.block(claim.number), early)?;
+        let Some(parent) = block.parent().filter(|id| ![previous, *orphan].contains(&Some(*id)))
+        else {
+            return Ok(Some(NewTip { block, is_linked: true }));
+        };
+        let served = match early {
+            Some(served) => served,
+            None => read_parent().await?,
+        };
+        match served {
+            Some(served) if served == parent => Ok(Some(NewTip { block, is_linked: true })),
+            Some(_) => Err(Trouble::Inconsistent("its newest block does not link to its parent")),
+            // A node that began from a snapshot or a fork has nothing before its first block.
+            None if previous.is_none() => Ok(Some(NewTip { block, is_linked: false })),
+            None => {
+                *orphan = Some(block.id());
+                Err(Trouble::Inconsistent("it lacks the parent of its newest block"))
             }
-            if parent.and_then(|json| identity(&json)).map(|id| id.hash)
-                != Some(tip.header.parent_hash)
-            {
-                return Ok(None);
-            }
         }
-        Ok(Some(Arc::new(tip)))
     }
 
-    /// `None` if the node does not have it: behind a load balancer, it may have announced it.
-    async fn block(&self, number: u64, full: bool) -> Result<Option<Box<RawValue>>, CallError> {
-        let block = optional(self.node.call(Call::block(number, full), Priority::Essential).await)?;
-        Ok(block.filter(|json| json.get() != "null"))
+    async fn block(&self, number: u64) -> Result<Arc<FetchedBlock>, Trouble> {
+        let json = optional(self.node.call(Call::block(number, true), Priority::Essential).await)?;
+        let json = (json.filter(|json| json.get() != "null"))
+            .ok_or(Trouble::Inconsistent("it claims a height whose block it does not serve"))?;
+        let (node, verifier) = (self.node.clone(), self.verifier);
+        Ok(blocking(move || node.read_block(&json, number, verifier, Senders::Recover)).await?)
     }
 
-    async fn read_finalized(&self) {
-        let call = Call::block(BlockNumberOrTag::Finalized, false);
-        // Any other failure leaves the last answer standing.
-        if let Ok(reply) = optional(self.node.call(call, Priority::Essential).await) {
-            let header = reply.and_then(|json| self.verifier.header(&json).ok());
-            let finalized = header.map(|(header, hash)| BlockNumHash::new(header.number, hash));
-            self.node.update(|view| {
-                view.finalized = finalized.or(view.finalized);
-                view.may_have_tag = view.finalized.is_some();
-            });
+    /// The node's block under `number`, which is `step` above its last tip.
+    async fn parent_of(
+        &self,
+        number: u64,
+        step: Option<u64>,
+    ) -> Result<Option<BlockNumHash>, Trouble> {
+        let node = &self.node;
+        let Some(below) = number.checked_sub(1) else { return Ok(None) };
+        let parent = async {
+            Ok(optional(node.call(Call::block(below, false), Priority::Essential).await)?)
+        };
+        // After a jump in height or a reorg, another chain may stand behind the same URL.
+        let same_chain = async {
+            if step.is_some_and(|step| (2..=SHORT_STEP).contains(&step)) {
+                return Ok(());
+            }
+            let id = node.get::<U64>(Call::bare("eth_chainId")).await?.to();
+            let difference = difference(ChainId { id, genesis: None }, self.chain);
+            difference.map_or(Ok(()), |text| Err(Trouble::OtherChain(format!("it {text}"))))
+        };
+        let (parent, ()) = tokio::try_join!(parent, same_chain)?;
+        Ok(parent.and_then(|json| identity(&json)))
+    }
+
+    /// A poll waits for throttling to end, so operators are told from beside it.
+    async fn report_throttling(&self) -> Infallible {
+        loop {
+            sleep(THROTTLE_CHECK).await;
+            if self.node.throttled_until().is_some() {
+                self.note_throttling();
+            }
         }
+    }
+
+    fn note_throttling(&self) {
+        if self.is_overdue() {
+            self.node.complain(CallError::Throttled);
+            self.node.update(|view| view.is_throttled = true);
+        }
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.node.view().confirmed_at.is_none_or(|at| at.elapsed() > OVERDUE)
     }
 }
 
-/// A look that failed only after a long wait gets no second chance.
-fn asked_quickly(asked_at: Option<Instant>) -> bool {
+/// A poll that failed only after a long wait gets no second chance.
+fn failed_quickly(asked_at: Option<Instant>) -> bool {
     asked_at.is_none_or(|at| at.elapsed() < LAST_RETRY)
 }
 

@@ -21,7 +21,8 @@ pub(crate) async fn chain_and_node() -> (MockChain, MockNode) {
 
 /// A source whose upstreams have all shown their tips.
 pub(crate) async fn source(urls: &[Url]) -> Arc<Upstreams> {
-    let config = UpstreamConfig { urls: urls.to_vec(), trust: false, genesis: None };
+    let config =
+        UpstreamConfig { urls: urls.to_vec(), trust: false, finality_depth: None, genesis: None };
     let source = Upstreams::new(config).unwrap();
     source.expect_chain(source.identify().await.unwrap());
     until(async || source.upstreams().iter().all(|node| node.height.is_some())).await;

@@ -84,6 +84,9 @@ impl Shown<'_> {
             "eth_getTransactionReceipt" => {
                 json!(self.mined(param(params, 0)?).map(|(block, index)| receipt(block, index)))
             }
+            "eth_getBlockReceipts" => json!(self.block(param(params, 0)?).map(|block| {
+                (0..block.transactions.len()).map(|index| receipt(block, index)).collect::<Value>()
+            })),
             // Each transaction has one log.
             "eth_getLogs" => {
                 let filter: Value = param(params, 0)?;
@@ -141,7 +144,9 @@ impl Shown<'_> {
             BlockId::Hash(hash) => {
                 blocks.iter().rev().find(|block| block.id.hash == hash.block_hash)
             }
-            BlockId::Number(BlockNumberOrTag::Number(number)) => blocks.get(number as usize),
+            BlockId::Number(BlockNumberOrTag::Number(number)) => blocks
+                .get(number as usize)
+                .filter(|_| !(1..self.faults.pruned_below).contains(&number)),
             BlockId::Number(BlockNumberOrTag::Earliest) => blocks.first(),
             BlockId::Number(BlockNumberOrTag::Latest | BlockNumberOrTag::Pending) => blocks.last(),
             BlockId::Number(_) => blocks.get(self.state.finalized? as usize),
@@ -163,13 +168,15 @@ impl Shown<'_> {
 
     fn mined(&self, hash: TxHash) -> Option<(&MockBlock, usize)> {
         let (height, index) = *self.state.mined.get(&hash)?;
-        Some((self.block(height.into())?, index))
+        let indexed = self.faults.indexed_from..=self.head().id.number;
+        indexed.contains(&height).then(|| (&self.state.blocks[height as usize], index))
     }
 
     fn render(&self, block: &MockBlock, asked: BlockId, full: bool) -> String {
         let faults = self.faults;
         let is_stripped = full && faults.strips_transactions && block.id != self.head().id;
-        let shown = block.transactions.iter().filter(|_| !is_stripped);
+        let shown =
+            block.transactions.iter().filter(|_| !is_stripped && !faults.hides_transactions);
         let mut transactions: Vec<_> = shown
             .map(|(hash, json)| if full { json.clone() } else { format!("\"{hash}\"") })
             .collect();

@@ -55,6 +55,12 @@ pub struct Faults {
     pub scripted: Vec<(&'static str, Result<Value, Value>)>,
     /// The HTTP status of a reply that holds an error.
     pub error_status: Option<u16>,
+    /// Has no blocks under this height, except the genesis block.
+    pub pruned_below: u64,
+    /// Finds no transaction by hash in the blocks under this height.
+    pub indexed_from: u64,
+    /// Leaves every transaction out of every block. Their receipts stay.
+    pub hides_transactions: bool,
     /// Has no state older than this many blocks.
     pub state_depth: Option<u64>,
     /// Answers -32601 to these methods.
@@ -74,6 +80,9 @@ pub struct Recorded {
     pub params: Vec<Value>,
 }
 
+/// Answers a method and its parameters with a result, or leaves the call to the node.
+type Handler = Box<dyn Fn(&str, &[Value]) -> Option<Value> + Send>;
+
 #[derive(Default)]
 struct Log {
     calls: Vec<Recorded>,
@@ -82,6 +91,7 @@ struct Log {
     known: B256Set,
     /// For each pending filter, how much of the chain's pending list it has reported.
     filters: Vec<(usize, bool)>,
+    handler: Option<Handler>,
     stalled_until: Option<Instant>,
     loses_send_reply: bool,
     throttled_until: Option<Instant>,
@@ -124,6 +134,11 @@ impl MockNode {
     /// Changes its faults, with effect from now.
     pub fn set(&self, change: impl FnOnce(&mut Faults)) {
         self.shared.faults.send_modify(change);
+    }
+
+    /// Lets `handler` answer first, for a chain that [`MockChain`] cannot make.
+    pub fn intercept(&self, handler: impl Fn(&str, &[Value]) -> Option<Value> + Send + 'static) {
+        self.shared.log.lock().handler = Some(Box::new(handler));
     }
 
     /// Holds back every reply until `time` has passed.

@@ -202,6 +202,9 @@ impl Shared {
         if let Some((_, outcome)) = faults.scripted.iter().find(|(name, _)| *name == method) {
             return outcome.clone().map(|result| result.to_string());
         }
+        if let Some(result) = log.handler.as_ref().and_then(|handler| handler(method, params)) {
+            return Ok(result.to_string());
+        }
         let shown = Shown { state: &state, faults: &faults };
         match (method, subscriptions) {
             _ if faults.lacks.contains(&method) => Err(error(-32601, "method not found")),

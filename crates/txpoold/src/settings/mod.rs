@@ -68,9 +68,12 @@ pub(crate) struct ChainSettings {
     /// A node to stand in front of, by http(s) or ws(s); repeat it for more of one chain
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     upstream: Vec<String>,
-    /// Check only the parent links of upstream blocks, for chains not in Ethereum's block format
+    /// Skip checking upstream blocks against their hashes; links are still checked
     #[arg(long = "upstream.trust")]
     pub(crate) trust: bool,
+    /// Count a block this deep and an hour old as final, even if the nodes' finalized tag is lower
+    #[arg(long = "finality.depth", value_name = "BLOCKS")]
+    pub(crate) finality_depth: Option<u64>,
     /// Take in the upstreams' pending transactions
     #[arg(long)]
     mirror: bool,
@@ -134,6 +137,7 @@ impl Settings {
         let conflicts = [
             (embedded && self.chain.mirror, "--mirror needs --upstream"),
             (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
+            (embedded && self.chain.finality_depth.is_some(), "--finality.depth needs --upstream"),
             (
                 clustered && !cfg!(feature = "cluster"),
                 "this txpoold was built without --cluster; install protoc with its standard \

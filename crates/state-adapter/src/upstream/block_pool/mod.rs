@@ -3,15 +3,18 @@
 //!
 //! Replies and time go in; requests and blocks come out. There is no I/O and no clock here.
 //!
-//! - A **peer** is an upstream with a verified tip. It is asked only for heights up to that tip.
+//! - A **peer** is an upstream with a tip. It is asked only for heights up to that tip.
 //! - Block N is **accepted** when block N+1 names its hash, or when it is the tip.
+//! - An unverified block is first asked of the other peers ([`refetch`]), and is not accepted as
+//!   the tip while a peer has another at its height.
 //! - A peer that fails earns **strikes**, and rests for a time that doubles with each. Good
 //!   replies work them off. When no other peer can serve, a rest is cut short: a bad upstream is
-//!   better than none, since nothing that it sends is accepted unchecked.
-//! - The request that holds everything up is put to a second peer, so that a stalled upstream
+//!   better than none, since what it sends must still link.
+//! - The request that holds everything up is **hedged**: put to a second peer, so that a stalled upstream
 //!   costs a fraction of a second and not a time-out.
 
-mod rate;
+mod peer;
+mod refetch;
 #[cfg(test)]
 mod tests;
 
@@ -22,11 +25,13 @@ use std::time::{Duration, Instant};
 
 use alloy_eips::BlockNumHash;
 
-pub(super) use self::rate::Rate;
-use super::verify::Verified;
+pub(super) use self::peer::Fault;
+use self::peer::{LAST_RESORT, Peer};
+use self::refetch::{REFETCH_TIMEOUT, WAIT_FOR_LAGGING_PEER};
+use super::verify::FetchedBlock;
 
-/// Heights above the head that may be held or asked for. A longer way is not walked at all.
-pub(super) const WINDOW: u64 = 10_000;
+/// Heights above the head that may be held or asked for.
+const WINDOW: u64 = 10_000;
 /// The JSON of the blocks that are held or asked for.
 const WINDOW_BYTES: usize = 128 << 20;
 /// A request is sized for a reply of about this length.
@@ -36,44 +41,17 @@ const FIRST_GUESS: usize = 64 << 10;
 const MAX_BLOCKS_A_REQUEST: u64 = 50;
 const MAX_REQUESTS_A_PEER: usize = 6;
 const MAX_BLOCKS_A_TAKE: usize = 512;
+/// Bounds the size of one update.
+const MAX_TRANSACTIONS_A_TAKE: usize = 10_000;
+/// So many replies without the next block are more than a load balancer's bad luck.
+const MIN_ABSENCES: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(12);
 /// In bytes a second. It is judged only of replies slower than `RATE_GRACE`, since a short reply
 /// measures latency and not rate.
 const MIN_RATE: f64 = 10_000.0;
 const RATE_GRACE: Duration = Duration::from_secs(2);
 /// A second peer is asked after three times the usual latency, but no sooner than this.
-const MIN_SECOND_OPINION: Duration = Duration::from_millis(200);
-/// The rest after one strike.
-const REST: Duration = Duration::from_millis(125);
-/// So the longest rest is about a minute.
-const MAX_STRIKES: u32 = 10;
-/// The longest rest of a peer that alone has the next block.
-const LAST_RESORT: Duration = Duration::from_secs(1);
-
-/// What a peer did wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Offence {
-    /// It failed, or lacked a block under its tip, as a node behind a load balancer may.
-    Missing,
-    /// It timed out, fell under the minimum rate, or was overtaken by a second peer.
-    Slow,
-    /// It sent a block that its successor does not name.
-    Unlinked,
-    /// It sent a block that does not verify.
-    Invalid,
-}
-
-impl Offence {
-    const fn strikes(self) -> u32 {
-        match self {
-            Self::Missing => 1,
-            Self::Unlinked => 3,
-            Self::Slow => 5,
-            Self::Invalid => 8,
-        }
-    }
-}
-
+const MIN_HEDGE_DELAY: Duration = Duration::from_millis(200);
 /// Blocks to ask a peer for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Request {
@@ -82,50 +60,39 @@ pub(super) struct Request {
     pub(super) heights: Range<u64>,
 }
 
+/// A peer's reply to a request.
+#[derive(Default)]
+pub(super) struct Fetched {
+    pub(super) blocks: Vec<Arc<FetchedBlock>>,
+    /// The heights that it says it does not have.
+    pub(super) absent: Vec<u64>,
+    /// Whether it also sent something that is not a block.
+    pub(super) malformed: bool,
+}
+
 /// What is ready to be applied.
 #[derive(Debug)]
 pub(super) enum Ready {
     Nothing,
     /// The next blocks, in order. The last is now the head.
-    Blocks(Vec<Arc<Verified>>),
+    Blocks(Vec<Arc<FetchedBlock>>),
     /// The next block, as this peer has it, does not build on the head.
     Fork {
         peer: usize,
     },
 }
 
-#[derive(Default)]
-struct Peer {
-    tip: Option<Arc<Verified>>,
-    strikes: u32,
-    /// From when to when.
-    rest: Option<Range<Instant>>,
-}
-
-impl Peer {
-    fn has(&self, height: u64) -> bool {
-        self.tip.as_ref().is_some_and(|tip| tip.number() >= height)
-    }
-
-    fn height(&self) -> Option<u64> {
-        self.tip.as_ref().map(|tip| tip.number())
-    }
-
-    fn is_fit(&self, now: Instant) -> bool {
-        self.rest.as_ref().is_none_or(|rest| rest.end <= now)
-    }
-}
-
-struct Flight {
+struct InFlight {
     request: Request,
     sent: Instant,
-    /// The flight that held everything up, if this one was sent to stand in for it.
-    stands_in_for: Option<u64>,
+    /// The flight that held everything up, if this one asks a second peer for the same.
+    hedges: Option<u64>,
 }
 
 struct Held {
-    block: Arc<Verified>,
+    block: Arc<FetchedBlock>,
     peer: usize,
+    since: Instant,
 }
 
 pub(super) struct BlockPool {
@@ -133,15 +100,19 @@ pub(super) struct BlockPool {
     peers: Vec<Peer>,
     held: BTreeMap<u64, Held>,
     held_bytes: usize,
-    flights: BTreeMap<u64, Flight>,
+    /// The held blocks that failed verification, each with the peers that have no better copy.
+    to_refetch: BTreeMap<u64, Vec<usize>>,
+    /// How often the block that the head waits for was said to be absent.
+    absences: u32,
+    in_flight: BTreeMap<u64, InFlight>,
     /// Heights under `frontier` that are neither held nor asked for.
-    unasked: BTreeSet<u64>,
+    unrequested: BTreeSet<u64>,
     frontier: u64,
     next_id: u64,
     /// Moving means.
     block_size: usize,
     latency: Duration,
-    offences: Vec<(usize, Offence)>,
+    faults: Vec<(usize, Fault)>,
 }
 
 impl BlockPool {
@@ -151,100 +122,110 @@ impl BlockPool {
             peers: (0..peers).map(|_| Peer::default()).collect(),
             held: BTreeMap::new(),
             held_bytes: 0,
-            flights: BTreeMap::new(),
-            unasked: BTreeSet::new(),
+            to_refetch: BTreeMap::new(),
+            absences: 0,
+            in_flight: BTreeMap::new(),
+            unrequested: BTreeSet::new(),
             frontier: head.number.saturating_add(1),
             next_id: 0,
             block_size: FIRST_GUESS,
-            latency: MIN_SECOND_OPINION,
-            offences: Vec::new(),
+            latency: MIN_HEDGE_DELAY,
+            faults: Vec::new(),
         }
     }
 
     /// Starts again from `head`, keeping only what is known of the peers.
     pub(super) fn restart(&mut self, head: BlockNumHash) {
-        let (peers, offences) = (std::mem::take(&mut self.peers), self.take_offences());
-        *self = Self { peers, offences, next_id: self.next_id, ..Self::new(head, 0) };
+        let (peers, faults) = (std::mem::take(&mut self.peers), self.take_faults());
+        *self = Self { peers, faults, next_id: self.next_id, ..Self::new(head, 0) };
     }
 
-    /// Sets a peer's verified tip, or `None` while it is down.
-    pub(super) fn set_tip(&mut self, peer: usize, tip: Option<Arc<Verified>>) {
+    /// Sets a peer's tip, or `None` while it is down.
+    pub(super) fn set_tip(&mut self, peer: usize, tip: Option<Arc<FetchedBlock>>) {
         if tip.is_none() {
-            self.recall(|flight| flight.request.peer == peer);
+            self.cancel(|flight| flight.request.peer == peer);
         }
-        self.peers[peer].tip = tip;
+        let peer = &mut self.peers[peer];
+        if let Some(new) = &tip
+            && peer.tip.as_ref().is_none_or(|old| old.id() != new.id())
+        {
+            peer.note_block(new);
+        }
+        peer.tip = tip;
+    }
+
+    /// Whether the peers keep saying that they lack the next block, as nodes that prune do.
+    pub(super) const fn is_next_absent(&self) -> bool {
+        self.absences >= MIN_ABSENCES
+    }
+
+    /// Whether the next block is unverified, and a peer has another in its place.
+    pub(super) fn is_disputed(&self) -> bool {
+        self.held.get(&self.next()).is_some_and(|held| self.is_contradicted(&held.block))
     }
 
     /// Whether the reply to a request is still of use.
     pub(super) fn awaits(&self, id: u64) -> bool {
-        self.flights.contains_key(&id)
+        self.in_flight.contains_key(&id)
     }
 
-    /// The offences since the last call, for the log.
-    pub(super) fn take_offences(&mut self) -> Vec<(usize, Offence)> {
-        std::mem::take(&mut self.offences)
+    /// The faults since the last call, for the log.
+    pub(super) fn take_faults(&mut self) -> Vec<(usize, Fault)> {
+        std::mem::take(&mut self.faults)
     }
 
     /// Rests a peer, and takes back what it was asked for.
-    pub(super) fn punish(&mut self, peer: usize, offence: Offence, now: Instant) {
-        let state = &mut self.peers[peer];
-        // Requests that were sent together and fail together count once.
-        if state.is_fit(now) || offence != Offence::Missing {
-            state.strikes = MAX_STRIKES.min(state.strikes + offence.strikes());
-        }
-        state.rest = Some(now..now + REST * (1 << state.strikes.max(1)) / 2);
-        self.offences.push((peer, offence));
-        if offence != Offence::Missing {
-            self.recall(|flight| flight.request.peer == peer);
+    pub(super) fn penalize(&mut self, peer: usize, fault: Fault, now: Instant) {
+        self.peers[peer].penalize(fault, now);
+        self.faults.push((peer, fault));
+        if fault != Fault::Missing {
+            self.cancel(|flight| flight.request.peer == peer);
         }
     }
 
-    /// Takes the blocks of a reply that verified. `invalid` says that it had others too.
-    pub(super) fn reply(
-        &mut self,
-        id: u64,
-        blocks: Vec<Arc<Verified>>,
-        invalid: bool,
-        now: Instant,
-    ) {
-        let Some(Flight { request, sent, stands_in_for }) = self.flights.remove(&id) else {
+    pub(super) fn reply(&mut self, id: u64, fetched: Fetched, now: Instant) {
+        let Fetched { blocks, absent, malformed } = fetched;
+        let Some(InFlight { request, sent, hedges }) = self.in_flight.remove(&id) else {
             return;
         };
         let (mut count, mut bytes) = (0, 0);
         for block in blocks.into_iter().filter(|block| request.heights.contains(&block.number())) {
             (count, bytes) = (count + 1, bytes + block.size);
-            if !self.held.contains_key(&block.number()) {
-                self.hold(block, request.peer);
-            }
+            self.peers[request.peer].note_block(&block);
+            self.offer(block, request.peer, now);
         }
+        self.note_asked(request.peer, request.heights.clone());
+        self.absences += u32::from(self.awaited().is_some_and(|height| absent.contains(&height)));
         self.ask_again(request.heights.clone());
         if let Some(mean) = bytes.checked_div(count) {
             // It rises at once and falls by halves, since only too small a guess does harm.
             self.block_size = mean.max(usize::midpoint(mean, self.block_size));
         }
         let took = now.saturating_duration_since(sent);
-        if invalid {
-            self.punish(request.peer, Offence::Invalid, now);
+        if malformed {
+            self.penalize(request.peer, Fault::Malformed, now);
         } else if (count as u64) < request.heights.end - request.heights.start {
-            self.punish(request.peer, Offence::Missing, now);
+            self.penalize(request.peer, Fault::Missing, now);
         } else if took > RATE_GRACE && (bytes as f64) < MIN_RATE * took.as_secs_f64() {
-            self.punish(request.peer, Offence::Slow, now);
+            self.penalize(request.peer, Fault::Slow, now);
         } else {
             self.latency = (self.latency * 3 + took) / 4;
             let peer = &mut self.peers[request.peer];
             peer.strikes = peer.strikes.saturating_sub(1);
-            if let Some(overtaken) = stands_in_for.and_then(|id| self.flights.get(&id)) {
-                self.punish(overtaken.request.peer, Offence::Slow, now);
+            if let Some(overtaken) = hedges.and_then(|id| self.in_flight.get(&id)) {
+                self.penalize(overtaken.request.peer, Fault::Slow, now);
             }
         }
     }
 
     /// Removes and returns the blocks that are accepted.
     pub(super) fn take(&mut self, now: Instant) -> Ready {
-        self.hold_leaders_tip(now);
-        let mut blocks = Vec::new();
+        self.hold_tips(now);
+        let (mut blocks, mut transactions) = (Vec::new(), 0);
         while blocks.len() < MAX_BLOCKS_A_TAKE
-            && let Some(Held { block, peer }) = self.held.get(&self.next())
+            && transactions < MAX_TRANSACTIONS_A_TAKE
+            && !self.awaits_refetch(self.next(), now)
+            && let Some(Held { block, peer, .. }) = self.held.get(&self.next())
         {
             let (block, peer) = (block.clone(), *peer);
             match self.held.get(&block.number().saturating_add(1)) {
@@ -266,31 +247,33 @@ impl BlockPool {
             self.release(block.number());
             self.head = block.id();
             self.frontier = self.frontier.max(self.next());
+            (self.absences, transactions) = (0, transactions + block.block.transactions.len());
             blocks.push(block);
         }
-        // A request that lags behind a tip that came by itself is no offence.
+        // A request that lags behind a tip that came by itself is no fault.
         let next = self.next();
-        self.flights.retain(|_, flight| flight.request.heights.end > next);
+        self.in_flight.retain(|_, flight| flight.request.heights.end > next);
         if blocks.is_empty() { Ready::Nothing } else { Ready::Blocks(blocks) }
     }
 
     /// The requests to send now.
     pub(super) fn requests(&mut self, now: Instant) -> Vec<Request> {
-        while let Some(late) = self.flights.values().find(|flight| flight.sent + TIMEOUT <= now) {
-            self.punish(late.request.peer, Offence::Slow, now);
+        while let Some(late) = self.in_flight.values().find(|flight| flight.sent + TIMEOUT <= now) {
+            self.penalize(late.request.peer, Fault::Slow, now);
         }
-        self.hold_leaders_tip(now);
+        self.hold_tips(now);
         let highest = self.peers.iter().filter_map(Peer::height).max().unwrap_or(0);
         let end = highest.min(self.head.number.saturating_add(WINDOW)).saturating_add(1);
         let fresh = self.frontier..end;
         self.frontier = self.frontier.max(end);
         self.ask_again(fresh);
 
-        let mut requests = Vec::from_iter(self.second_opinion(now));
-        while let Some(&first) = self.unasked.first()
+        let mut requests = Vec::from_iter(self.hedge(now));
+        requests.extend(self.refetches(now));
+        while let Some(&first) = self.unrequested.first()
             && let Some(peer) = self.choose(first, None, now)
         {
-            let asked: u64 = self.flights.values().map(|flight| flight.len()).sum();
+            let asked: u64 = self.in_flight.values().map(|flight| flight.len()).sum();
             let used = self.held_bytes + asked as usize * self.block_size;
             let room =
                 WINDOW_BYTES.saturating_sub(used).min(REQUEST_BYTES) / self.block_size.max(1);
@@ -299,14 +282,14 @@ impl BlockPool {
             let fits = if used + self.block_size <= WINDOW_BYTES { room.max(1) as u64 } else { 0 };
             let most =
                 (MAX_BLOCKS_A_REQUEST >> (self.peers[peer].strikes / 2)).min(fits).max(needed);
-            let run = (first..).zip(&self.unasked).take(most as usize).take_while(
+            let run = (first..).zip(&self.unrequested).take(most as usize).take_while(
                 |(expected, height)| expected == *height && self.peers[peer].has(*expected),
             );
             let heights = first..first + run.count() as u64;
             if heights.is_empty() {
                 break;
             }
-            self.unasked = self.unasked.split_off(&heights.end);
+            self.unrequested = self.unrequested.split_off(&heights.end);
             requests.push(self.send(peer, heights, None, now));
         }
         requests
@@ -314,44 +297,58 @@ impl BlockPool {
 
     /// When time alone may next give [`Self::requests`] or [`Self::take`] something to do.
     pub(super) fn next_wake(&self, now: Instant) -> Option<Instant> {
-        let flights =
-            self.flights.values().flat_map(|f| [f.sent + self.patience(), f.sent + TIMEOUT]);
+        let in_flight = self
+            .in_flight
+            .values()
+            .flat_map(|f| [self.hedge_delay(), REFETCH_TIMEOUT, TIMEOUT].map(|wait| f.sent + wait));
         let rests = self.peers.iter().filter_map(|peer| peer.rest.as_ref());
         let rests = rests.flat_map(|rest| [rest.start + LAST_RESORT, rest.end]);
-        flights.chain(rests).filter(|time| *time > now).min()
+        let refetch = self.held.get(&self.next()).map(|held| held.since + WAIT_FOR_LAGGING_PEER);
+        in_flight.chain(rests).chain(refetch).filter(|time| *time > now).min()
     }
 
     const fn next(&self) -> u64 {
         self.head.number.saturating_add(1)
     }
 
-    fn patience(&self) -> Duration {
-        MIN_SECOND_OPINION.max(self.latency * 3)
+    /// The next block, or the successor that must name it, whichever is not held.
+    fn awaited(&self) -> Option<u64> {
+        [self.next(), self.next().saturating_add(1)]
+            .into_iter()
+            .find(|at| !self.held.contains_key(at))
+    }
+
+    fn load(&self, peer: usize) -> usize {
+        self.in_flight.values().filter(|flight| flight.request.peer == peer).count()
+    }
+
+    fn hedge_delay(&self) -> Duration {
+        MIN_HEDGE_DELAY.max(self.latency * 3)
     }
 
     /// The least loaded peer that has `height` and has room for a request.
     fn choose(&self, height: u64, except: Option<usize>, now: Instant) -> Option<usize> {
         let having = || self.peers.iter().enumerate().filter(|(_, peer)| peer.has(height));
-        let any_fit = having().any(|(_, peer)| peer.is_fit(now));
+        let any_available = having().any(|(_, peer)| peer.is_available(now));
         let available = having().filter(|(index, peer)| {
             let last_resort = || peer.rest.as_ref().is_some_and(|r| r.start + LAST_RESORT <= now);
-            Some(*index) != except && (peer.is_fit(now) || (!any_fit && last_resort()))
+            Some(*index) != except && (peer.is_available(now) || (!any_available && last_resort()))
         });
         let loads = available.filter_map(|(index, peer)| {
-            let load = self.flights.values().filter(|flight| flight.request.peer == index).count();
-            // A second opinion cannot wait for room. A peer with a record is tried gently.
-            let room = if peer.strikes > 2 { 1 } else { MAX_REQUESTS_A_PEER };
+            let load = self.load(index);
+            // A hedge cannot wait for room. A peer with a record is tried gently.
+            let room = if peer.is_suspect() { 1 } else { MAX_REQUESTS_A_PEER };
             (except.is_some() || load < room).then_some((load, peer.strikes, index))
         });
         loads.min().map(|(.., index)| index)
     }
 
     /// Asks another peer for what the oldest gap is waiting on, if that is overdue.
-    fn second_opinion(&mut self, now: Instant) -> Option<Request> {
-        let gap = (self.next()..).take(2).find(|height| !self.held.contains_key(height))?;
-        let mut covering = self.flights.values().filter(|f| f.request.heights.contains(&gap));
+    fn hedge(&mut self, now: Instant) -> Option<Request> {
+        let gap = self.awaited()?;
+        let mut covering = self.in_flight.values().filter(|f| f.request.heights.contains(&gap));
         let (flight, None) = (covering.next()?, covering.next()) else { return None };
-        if now < flight.sent + self.patience() {
+        if now < flight.sent + self.hedge_delay() {
             return None;
         }
         let peer = self.choose(gap, Some(flight.request.peer), now)?;
@@ -363,19 +360,18 @@ impl BlockPool {
         &mut self,
         peer: usize,
         heights: Range<u64>,
-        stands_in_for: Option<u64>,
+        hedges: Option<u64>,
         now: Instant,
     ) -> Request {
         self.next_id += 1;
         let request = Request { id: self.next_id, peer, heights };
-        self.flights
-            .insert(request.id, Flight { request: request.clone(), sent: now, stands_in_for });
+        self.in_flight.insert(request.id, InFlight { request: request.clone(), sent: now, hedges });
         request
     }
 
-    fn recall(&mut self, which: impl Fn(&Flight) -> bool) {
-        let recalled: Vec<_> = self.flights.extract_if(.., |_, flight| which(flight)).collect();
-        for (_, flight) in recalled {
+    fn cancel(&mut self, which: impl Fn(&InFlight) -> bool) {
+        let canceled: Vec<_> = self.in_flight.extract_if(.., |_, flight| which(flight)).collect();
+        for (_, flight) in canceled {
             self.ask_again(flight.request.heights);
         }
     }
@@ -383,57 +379,87 @@ impl BlockPool {
     fn ask_again(&mut self, heights: Range<u64>) {
         for height in heights.start.max(self.next())..heights.end.min(self.frontier) {
             if !self.held.contains_key(&height)
-                && !self.flights.values().any(|flight| flight.request.heights.contains(&height))
+                && !self.in_flight.values().any(|flight| flight.request.heights.contains(&height))
             {
-                self.unasked.insert(height);
+                self.unrequested.insert(height);
             }
         }
     }
 
-    /// The highest fit peer's tip is a block in hand, and in live following the only one needed.
-    fn hold_leaders_tip(&mut self, now: Instant) {
-        let peers = self.peers.iter().enumerate().rev().filter(|(_, peer)| peer.is_fit(now));
-        if let Some((index, leader)) = peers.max_by_key(|(_, peer)| peer.height())
-            && let Some(tip) = leader.tip.clone()
+    /// The highest available peer's tip is a block in hand, and in live following the only one
+    /// needed. The other tips may be better copies of held blocks.
+    fn hold_tips(&mut self, now: Instant) {
+        let tips =
+            self.peers.iter().enumerate().filter_map(|(i, peer)| Some((i, peer.tip.clone()?)));
+        let tips: Vec<_> = tips.collect();
+        let available = tips.iter().rev().filter(|(peer, _)| self.peers[*peer].is_available(now));
+        if let Some((peer, tip)) =
+            available.max_by_key(|(_, tip)| (tip.number(), tip.block.verified))
             && tip.number() <= self.head.number.saturating_add(WINDOW)
+            && self.held.get(&tip.number()).is_none_or(|held| held.block.id() != tip.id())
         {
-            self.hold(tip, index);
+            self.hold(tip.clone(), *peer, now);
+        }
+        for (peer, tip) in tips {
+            if self.held.get(&tip.number()).is_some_and(|held| held.block.id() == tip.id()) {
+                self.offer(tip, peer, now);
+            }
         }
     }
 
-    fn hold(&mut self, block: Arc<Verified>, peer: usize) {
+    /// Holds `block`, unless one that is as good is held at its height.
+    fn offer(&mut self, block: Arc<FetchedBlock>, peer: usize, now: Instant) {
+        let height = block.number();
+        let Some(held) = self.held.get(&height) else { return self.hold(block, peer, now) };
+        if held.block.mismatch.is_none() || block.mismatch.is_some() {
+            return self.note_asked(peer, height..height.saturating_add(1));
+        }
+        if held.block.id() == block.id() && held.peer != peer {
+            self.penalize(held.peer, Fault::Altered, now);
+        }
+        self.hold(block, peer, now);
+    }
+
+    fn hold(&mut self, block: Arc<FetchedBlock>, peer: usize, now: Instant) {
         let height = block.number();
         if height > self.head.number {
             self.release(height);
-            self.unasked.remove(&height);
+            self.unrequested.remove(&height);
             self.held_bytes += block.size;
-            self.held.insert(height, Held { block, peer });
+            self.to_refetch.extend(block.mismatch.map(|_| (height, vec![peer])));
+            self.held.insert(height, Held { block, peer, since: now });
         }
     }
 
+    fn is_contradicted(&self, block: &FetchedBlock) -> bool {
+        !block.block.verified && self.peers.iter().any(|peer| peer.contradicts(block.id()))
+    }
+
     fn release(&mut self, height: u64) {
+        self.to_refetch.remove(&height);
         self.held_bytes -= self.held.remove(&height).map_or(0, |held| held.block.size);
     }
 
-    /// Whether `block` is some peer's tip, and no fit peer can supply a successor.
-    fn is_tip(&self, block: &Verified, now: Instant) -> bool {
+    /// Whether `block` is some peer's tip, no available peer can supply a successor, and none disputes it.
+    fn is_tip(&self, block: &FetchedBlock, now: Instant) -> bool {
         let above = block.number().saturating_add(1);
         self.peers.iter().any(|peer| peer.tip.as_ref().is_some_and(|tip| tip.id() == block.id()))
-            && !self.peers.iter().any(|peer| peer.is_fit(now) && peer.has(above))
+            && !self.peers.iter().any(|peer| peer.is_available(now) && peer.has(above))
+            && !self.is_contradicted(block)
     }
 
     /// Fetches again a block and the successor that does not name it. Either may be the wrong one:
     /// the blame goes to the supplier with the lower tip, or else to that of the first.
     fn break_link(&mut self, height: u64, suppliers: [usize; 2], now: Instant) {
         let [first, second] = suppliers.map(|peer| self.peers[peer].height());
-        self.punish(suppliers[usize::from(second < first)], Offence::Unlinked, now);
+        self.penalize(suppliers[usize::from(second < first)], Fault::Unlinked, now);
         self.release(height);
         self.release(height + 1);
         self.ask_again(height..height + 2);
     }
 }
 
-impl Flight {
+impl InFlight {
     const fn len(&self) -> u64 {
         self.request.heights.end - self.request.heights.start
     }
