@@ -43,6 +43,41 @@ fn mangle(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
     bytes
 }
 
+/// The ids that a reply to `request` must bear, in order: one for all but a valid notification.
+fn owed_ids(request: &str) -> Vec<Value> {
+    let calls = match request.parse() {
+        Ok(Value::Array(calls)) if !calls.is_empty() => calls,
+        other => vec![other.unwrap_or_default()],
+    };
+    let owed = |call: &Value| match call.get("id") {
+        None if call["jsonrpc"] == "2.0" && call["method"].as_str() > Some("") => None,
+        Some(id) if !id.is_array() && !id.is_object() => Some(id.clone()),
+        _ => Some(Value::Null),
+    };
+    // A call whose method is no string cannot be read, id and all.
+    let is_readable = |call: &Value| call.get("method").is_none_or(Value::is_string);
+    calls
+        .iter()
+        .filter_map(|it| if is_readable(it) { owed(it) } else { Some(Value::Null) })
+        .collect()
+}
+
+/// The ids in `reply`, each of whose responses must have either a result or a whole error.
+fn answered_ids(reply: &str) -> Vec<Value> {
+    let responses = match (!reply.is_empty()).then(|| reply.parse().unwrap()) {
+        Some(Value::Array(responses)) => responses,
+        single => Vec::from_iter(single),
+    };
+    let id = |response: Value| {
+        assert_eq!(response["jsonrpc"], "2.0");
+        assert_ne!(response.get("result").is_some(), response.get("error").is_some(), "{response}");
+        let id = response.get("id").expect("an id").clone();
+        assert!(outcome(response).err().is_none_or(|it| it.code != -32603), "{reply}");
+        id
+    };
+    responses.into_iter().map(id).collect()
+}
+
 #[tokio::test]
 async fn no_request_gets_less_than_an_answer() {
     let session = include_str!("../../rpc-spec/session.io").lines();
@@ -74,7 +109,7 @@ async fn no_request_gets_less_than_an_answer() {
                 text = String::from_utf8_lossy(&mangle(text.into_bytes(), &mut rng)).into();
             }
             let reply = daemon.admin().try_post(&text).await.expect(&text).text;
-            assert!(reply.is_empty() || reply.parse::<Value>().is_ok(), "{text}: {reply}");
+            assert_eq!(answered_ids(&reply), owed_ids(&text), "{text}: {reply}");
         }
         assert!(!daemon.stop().await.log().contains("panicked"));
     }

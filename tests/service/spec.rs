@@ -1,6 +1,6 @@
 //! The server against `rpc-spec/`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use pool_core::{Reason, Refusal};
@@ -38,15 +38,27 @@ fn check_call<'a>(method: &Value, params: impl Iterator<Item = &'a Value>, resul
 
 #[test]
 fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
-    let own = rpc_server::Method::VARIANTS;
-    let passed: Vec<_> = rpc_api::methods().map(|method| method.name).collect();
-    for (chain, other) in [(embedded_chain::METHODS, "upstream"), (&passed, "embedded")] {
-        let is_served = |method: &&Value| !names(items(&method["tags"]), "name").contains(other);
-        let mut specified = names(items(&SPEC["methods"]).filter(is_served), "name");
-        specified.insert("evm_mine");
-        assert_eq!(specified, own.iter().chain(chain).copied().collect());
-    }
-    assert_eq!(own.iter().find(|method| !MANUAL.contains(&format!("| `{method}("))), None);
+    let tags = |method: &rpc_api::Method| {
+        let is_the_chains = method.signature.is_none();
+        let tags = [
+            ("admin", method.is_admin),
+            ("chain", is_the_chains),
+            ("upstream", method.needs_upstream),
+        ];
+        tags.into_iter()
+            .filter_map(|(tag, applies)| applies.then_some(tag))
+            .collect::<BTreeSet<_>>()
+    };
+    let table = rpc_api::methods().map(|it| (it.name, (tags(it), it.signature.map(|it| it.count))));
+    let specified = items(&SPEC["methods"]).map(|method| {
+        let mut tags = names(items(&method["tags"]), "name");
+        tags.remove("embedded");
+        let count = (!tags.contains("chain")).then(|| items(&method["params"]).count());
+        (method["name"].as_str().unwrap(), (tags, count))
+    });
+    assert_eq!(BTreeMap::from_iter(specified), BTreeMap::from_iter(table));
+    let mut own = rpc_api::methods().filter(|method| method.signature.is_some()).map(|it| it.name);
+    assert_eq!(own.find(|method| !MANUAL.contains(&format!("| `{method}("))), None);
 
     let reasons =
         |schema: &str| names(items(&SPEC["components"]["schemas"][schema]["oneOf"]), "const");
@@ -65,7 +77,8 @@ fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
 fn each_example_fits_its_schemas() {
     for method in items(&SPEC["methods"]) {
         let name = method["name"].as_str().unwrap();
-        let needs_one = rpc_server::Method::VARIANTS.contains(&name) && name != "rpc.discover";
+        let needs_one =
+            rpc_api::method(name).unwrap().signature.is_some() && name != "rpc.discover";
         assert!(method["examples"].is_array() || !needs_one, "{name} has no example");
         for example in items(&method["examples"]) {
             let params = items(&example["params"]).map(|param| &param["value"]);

@@ -25,7 +25,7 @@ use std::sync::Arc;
 pub use alloy_genesis::Genesis;
 use parking_lot::Mutex;
 use pool_core::Best;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use crate::builder::Builder;
 pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
@@ -33,10 +33,7 @@ pub use crate::error::{ChainError, GenesisError};
 pub use crate::genesis::{GenesisBlock, chain_id};
 pub use crate::genesis_file::read_genesis;
 use crate::ledger::{Built, Ledger};
-pub use crate::rpc::METHODS;
-
-/// How many calls, estimates and searches run at once. The rest wait without holding a thread.
-const COSTLY_READS: usize = 4;
+use crate::rpc::Reads;
 
 /// Bounds on the work of one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +62,12 @@ pub enum Seal {
 /// A chain with one author, whose blocks are final at once.
 pub struct EmbeddedChain {
     ledger: Arc<Ledger>,
-    limits: Limits,
+    reads: Reads,
     /// A block whose commit failed. It may be on disk all the same, so it is tried again and no other
     /// takes its number. Locked for the length of a seal.
     unsynced: Mutex<Option<Built>>,
     /// The tip's number, for followers to wait on.
     sealed: watch::Sender<u64>,
-    costly_reads: Arc<Semaphore>,
 }
 
 impl EmbeddedChain {
@@ -90,10 +86,9 @@ impl EmbeddedChain {
         let ledger = Arc::new(Ledger::open(folder, genesis)?);
         Ok(Arc::new(Self {
             sealed: watch::Sender::new(ledger.tip().header.number),
+            reads: Reads::new(ledger.clone(), limits),
             ledger,
-            limits,
             unsynced: Mutex::default(),
-            costly_reads: Arc::new(Semaphore::new(COSTLY_READS)),
         }))
     }
 

@@ -16,7 +16,6 @@ use state_adapter::{
 };
 
 use crate::ledger::{Ledger, STATE_WINDOW};
-use crate::rpc::{self, Cost, Reader};
 use crate::{ChainError, EmbeddedChain};
 
 /// A follower further behind than this is told to catch up, well before its head's state is gone.
@@ -205,16 +204,6 @@ impl ChainSource for EmbeddedChain {
         params: Option<&RawValue>,
         head: &Head,
     ) -> Option<Result<Box<RawValue>, RpcError>> {
-        let (cost, handler) = rpc::find(method)?;
-        let permit = match cost {
-            Cost::Small => None,
-            Cost::Large => self.costly_reads.clone().acquire_owned().await.ok(),
-        };
-        let (params, head, limits) = (params.map(RawValue::to_owned), *head, self.limits);
-        let reply = self.blocking(move |ledger| {
-            let _permit = permit;
-            Ok(handler(&Reader { ledger, head, limits }, params.as_deref()))
-        });
-        Some(reply.await.unwrap_or_else(|error| Err(error.into())))
+        self.reads.answer(method, params, *head).await
     }
 }

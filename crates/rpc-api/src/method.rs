@@ -1,5 +1,9 @@
 //! What the server and the chain sources need to know about a method: one row of the table.
 
+use serde_json::value::RawValue;
+
+use crate::params::{Arguments, Signature};
+
 /// How much a call can cost. Sends and short reads have memory, threads and upstream slots of their
 /// own, which long reads cannot use up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,15 +43,36 @@ pub struct Method {
     /// Its name on the wire.
     pub name: &'static str,
     pub cost: Cost,
+    /// Set if a trait declares it, and the server answers it wholly or before it asks the chain.
+    pub signature: Option<Signature>,
     /// Set if the chain may be asked: the embedded chain, or else an upstream.
     pub pin: Option<Pin>,
     /// Whether the embedded chain lacks it.
     pub needs_upstream: bool,
+    /// Whether it changes something. Once it has run, its answer is never replaced by a refusal.
+    pub has_effects: bool,
+    /// Whether it reads by sender or by hash, and so must show what other replicas have accepted.
+    pub has_read_barrier: bool,
+    /// Whether only the admin port serves it.
+    pub is_admin: bool,
 }
 
 impl Method {
     pub(crate) const fn new(name: &'static str, cost: Cost) -> Self {
-        Self { name, cost, pin: None, needs_upstream: false }
+        Self {
+            name,
+            cost,
+            signature: None,
+            pin: None,
+            needs_upstream: false,
+            has_effects: matches!(cost, Cost::Send),
+            has_read_barrier: false,
+            is_admin: false,
+        }
+    }
+
+    pub(crate) const fn taking<T: for<'a> Arguments<'a>>(self) -> Self {
+        Self { signature: Some(Signature::of::<T>()), ..self }
     }
 
     pub(crate) const fn chain(self, pin: Pin) -> Self {
@@ -58,8 +83,20 @@ impl Method {
         Self { needs_upstream: true, ..self }
     }
 
+    pub(crate) const fn effects(self) -> Self {
+        Self { has_effects: true, ..self }
+    }
+
+    pub(crate) const fn read_barrier(self) -> Self {
+        Self { has_read_barrier: true, ..self }
+    }
+
+    pub(crate) const fn admin(self) -> Self {
+        Self { is_admin: true, ..self }
+    }
+
     /// Whether a call with `params`, a JSON array, is a long read.
-    pub fn is_long(&self, params: Option<&serde_json::value::RawValue>) -> bool {
+    pub fn is_long(&self, params: Option<&RawValue>) -> bool {
         match self.cost {
             Cost::Send | Cost::Short => false,
             // No hash, number or tag holds the word.
@@ -68,3 +105,36 @@ impl Method {
         }
     }
 }
+
+/// Declares an `#[rpc]` trait, and `METHODS`: the table's row for each of its entries.
+///
+/// An entry has its documentation, then `#[row(COST, COLUMN, ...)]`, then jsonrpsee's attribute. The
+/// columns are the builder methods of [`Method`]. jsonrpsee drops the attributes that it does not know.
+macro_rules! api {
+    ($($declaration:tt)*) => {
+        $($declaration)*
+        $crate::method::rows! { $($declaration)* }
+    };
+}
+
+macro_rules! rows {
+    ($(#[$meta:meta])* pub trait $trait:ident { $(
+        $(#[doc = $doc:literal])+
+        #[row($cost:ident $(, $column:ident $(($value:expr))?)*)]
+        #[$kind:ident(
+            name = $name:literal $(=> $notice:literal, unsubscribe = $end:literal, item = $item:ty)?
+            $(, with_extensions)?
+        )]
+        $(async)? fn $function:ident(&self $(, $argument:ident: $type:ty)* $(,)?) $(-> $reply:ty)?;
+    )* }) => {
+        pub(crate) const METHODS: &[$crate::method::Method] = {
+            use $crate::method::{Cost, Method};
+            &[$(
+                Method::new($name, Cost::$cost).taking::<($($type,)*)>()$(.$column($($value)?))*,
+                $(Method::new($end, Cost::Short).taking::<(String,)>().effects(),)?
+            )*]
+        };
+    };
+}
+
+pub(crate) use {api, rows};

@@ -7,72 +7,78 @@ use jsonrpsee::types::error::{
     CALL_EXECUTION_FAILED_CODE, INTERNAL_ERROR_CODE, INVALID_REQUEST_CODE, METHOD_NOT_FOUND_CODE,
     PARSE_ERROR_CODE,
 };
-use pool_core::{Bid, Refusal, Wei};
+use pool_core::{Bid, Limit, Refusal};
 use pool_service::{ClusterDown, CursorError, Rejected, SendError, Unconfirmed};
-use rpc_api::RpcError;
-use serde::Serialize;
+use rpc_api::types::ErrorData;
+use rpc_api::{NoRoom, RpcError};
 use state_adapter::SourceError;
 
 /// EIP-1474's "limit exceeded", which clients retry.
 const LIMIT_EXCEEDED_CODE: i32 = -32005;
 const RESPONSE_TOO_LARGE_CODE: i32 = -32003;
+/// EIP-7966's code for a transaction that was sent, and whose receipt is not in the answer.
+const NO_RECEIPT_CODE: i32 = 4;
 
-#[serde_with::skip_serializing_none]
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Data {
-    pub(crate) reason: &'static str,
-    pub(crate) hash: Option<TxHash>,
-    pub(crate) replaced_by: Option<TxHash>,
-    pub(crate) next_nonce: Option<U64>,
-    pub(crate) min_fee_cap: Option<U128>,
-    pub(crate) min_tip: Option<U128>,
-    pub(crate) min_blob_fee_cap: Option<U128>,
-    pub(crate) shortfall: Option<Wei>,
-    pub(crate) min_gas: Option<U64>,
-    pub(crate) max_gas: Option<U64>,
-    pub(crate) max_size: Option<U64>,
-    pub(crate) chain_id: Option<U64>,
+/// Says what would have worked.
+fn add_remedy(data: &mut ErrorData, refusal: &Refusal) {
+    match *refusal {
+        Refusal::NonceTooLow { next_nonce, .. }
+        | Refusal::NonceTooHigh { next_nonce, .. }
+        | Refusal::DelegatedGap { next_nonce }
+        | Refusal::FutureReplacesPending { next_nonce } => {
+            data.next_nonce = Some(U64::from(next_nonce))
+        }
+        Refusal::ReplacementUnderpriced { min } | Refusal::Underpriced { min } => {
+            let Bid { fee_cap, tip, blob_fee_cap } = min;
+            data.min_fee_cap = Some(U128::from(fee_cap));
+            data.min_tip = Some(U128::from(tip));
+            data.min_blob_fee_cap = blob_fee_cap.map(U128::from);
+        }
+        Refusal::TipBelowMinimum { min_tip, .. } => data.min_tip = Some(U128::from(min_tip)),
+        Refusal::ZeroFeeCap { base_fee } => data.min_fee_cap = Some(U128::from(base_fee)),
+        Refusal::ZeroBlobFeeCap => data.min_blob_fee_cap = Some(U128::ONE),
+        Refusal::InsufficientFunds(ref overdraft) => data.shortfall = Some(overdraft.shortfall),
+        Refusal::IntrinsicGasTooLow { needed, .. } | Refusal::FloorGasTooLow { needed, .. } => {
+            data.min_gas = Some(U64::from(needed));
+        }
+        Refusal::ExceedsGasCap { cap: limit, .. } | Refusal::ExceedsBlockGasLimit { limit } => {
+            data.max_gas = Some(U64::from(limit));
+        }
+        Refusal::Oversized { limit, .. } | Refusal::InitCodeTooLarge { limit, .. } => {
+            data.max_size = Some(U64::from(limit));
+        }
+        Refusal::WrongChain { want, .. } => data.chain_id = Some(U64::from(want)),
+        _ => {}
+    }
 }
 
-impl Data {
-    pub(crate) fn new(reason: &'static str) -> Self {
-        Self { reason, ..Self::default() }
-    }
-
-    pub(crate) fn error(self, message: impl Into<String>) -> RpcError {
-        ErrorObject::owned(CALL_EXECUTION_FAILED_CODE, message, Some(self))
-    }
-
-    fn add_remedy(&mut self, refusal: &Refusal) {
-        match *refusal {
-            Refusal::NonceTooLow { next_nonce, .. }
-            | Refusal::NonceTooHigh { next_nonce, .. }
-            | Refusal::DelegatedGap { next_nonce }
-            | Refusal::FutureReplacesPending { next_nonce } => {
-                self.next_nonce = Some(U64::from(next_nonce))
-            }
-            Refusal::ReplacementUnderpriced { min } | Refusal::Underpriced { min } => {
-                let Bid { fee_cap, tip, blob_fee_cap } = min;
-                self.min_fee_cap = Some(U128::from(fee_cap));
-                self.min_tip = Some(U128::from(tip));
-                self.min_blob_fee_cap = blob_fee_cap.map(U128::from);
-            }
-            Refusal::TipBelowMinimum { min_tip, .. } => self.min_tip = Some(U128::from(min_tip)),
-            Refusal::ZeroFeeCap { base_fee } => self.min_fee_cap = Some(U128::from(base_fee)),
-            Refusal::ZeroBlobFeeCap => self.min_blob_fee_cap = Some(U128::ONE),
-            Refusal::InsufficientFunds(ref overdraft) => self.shortfall = Some(overdraft.shortfall),
-            Refusal::IntrinsicGasTooLow { needed, .. } | Refusal::FloorGasTooLow { needed, .. } => {
-                self.min_gas = Some(U64::from(needed));
-            }
-            Refusal::ExceedsGasCap { cap: limit, .. } | Refusal::ExceedsBlockGasLimit { limit } => {
-                self.max_gas = Some(U64::from(limit));
-            }
-            Refusal::Oversized { limit, .. } | Refusal::InitCodeTooLarge { limit, .. } => {
-                self.max_size = Some(U64::from(limit));
-            }
-            Refusal::WrongChain { want, .. } => self.chain_id = Some(U64::from(want)),
-            _ => {}
+/// Names the limit by its flag, which the pool does not know.
+const fn explain(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Slots => {
+            "the transaction needs more slots than --txpool.globalslots and .globalqueue give"
+        }
+        Limit::AccountSlots => {
+            "the sender holds its share of pending slots (--txpool.accountslots); wait for a block"
+        }
+        Limit::AccountQueue => {
+            "the sender's queue is at --txpool.accountqueue; send the missing nonce first"
+        }
+        Limit::GlobalQueue => "the queue is at --txpool.globalqueue; send the missing nonce first",
+        Limit::LocalCap => "local transactions are at --txpool.localcap; wait for a block",
+        Limit::Unminable => {
+            "unminable transactions hold their quarter of --txpool.localcap; fix the nonce or fee"
+        }
+        Limit::SenderUnminable => {
+            "the sender has too many unminable transactions; fix the lowest nonce or its fee"
+        }
+        Limit::BlobData => "blobs are at --blobpool.datacap; wait for a block",
+        Limit::Versions => {
+            "too many replaced versions wait for their nonces to be used; replace only the first nonce, \
+         or wait for a block"
+        }
+        Limit::Unfinal => {
+            "transactions that wait for finality are at --txpool.unfinalcap; check the upstreams"
         }
     }
 }
@@ -101,6 +107,33 @@ pub(crate) fn response_too_large() -> RpcError {
     bare(RESPONSE_TOO_LARGE_CODE, "response too large")
 }
 
+pub(crate) fn is_too_large(error: &RpcError) -> bool {
+    error.code() == RESPONSE_TOO_LARGE_CODE && error.message() == response_too_large().message()
+}
+
+/// About its length on the wire.
+pub(crate) fn size(error: &RpcError) -> usize {
+    error.message().len() + error.data().map_or(0, |data| data.get().len())
+}
+
+/// The call was not run, or its run changed nothing.
+pub(crate) fn stopping() -> RpcError {
+    let message = "the server is stopping; retry shortly, or at another replica";
+    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(ErrorData::new("busy")))
+}
+
+/// A stop has cut a call with effects short.
+pub(crate) fn interrupted() -> RpcError {
+    let message = "outcome unknown: the server is stopping; repeat the call when /readyz is green";
+    ErrorObject::owned(INTERNAL_ERROR_CODE, message, Some(ErrorData::new("outcome-unknown")))
+}
+
+/// A synchronous send was made, `but` there is no receipt to give.
+pub(crate) fn no_receipt(hash: TxHash, but: impl std::fmt::Display) -> RpcError {
+    let message = format!("The transaction was added to the transaction pool but {but}");
+    ErrorObject::owned(NO_RECEIPT_CODE, message, Some(hash))
+}
+
 pub(crate) fn internal(cause: impl ToString) -> RpcError {
     bare(INTERNAL_ERROR_CODE, cause.to_string())
 }
@@ -108,19 +141,19 @@ pub(crate) fn internal(cause: impl ToString) -> RpcError {
 /// Too many of `what`, which `flag` bounds.
 pub(crate) fn over_limit(what: &str, flag: &str) -> RpcError {
     let message = format!("too many {what} ({flag}); retry shortly");
-    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(Data::new("busy")))
+    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(ErrorData::new("busy")))
 }
 
-pub(crate) fn no_room() -> RpcError {
+pub(crate) fn no_room(_: NoRoom) -> RpcError {
     over_limit("large requests and replies under way", "--rpc.max-buffered")
 }
 
 /// What a client is told of a send that was not acknowledged.
 pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
-    let mut data = Data { hash, ..Data::new(error.reason()) };
+    let mut data = ErrorData { hash, ..ErrorData::new(error.reason()) };
     let code = match &error {
         SendError::Refused(refusal) => {
-            data.add_remedy(refusal);
+            add_remedy(&mut data, refusal);
             CALL_EXECUTION_FAILED_CODE
         }
         SendError::Busy
@@ -128,25 +161,31 @@ pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
         | SendError::ChainUnavailable(SourceError::Throttled) => LIMIT_EXCEEDED_CODE,
         _ => INTERNAL_ERROR_CODE,
     };
-    ErrorObject::owned(code, error.to_string(), Some(data))
+    let message = match error {
+        SendError::Refused(Refusal::PoolFull(limit)) => {
+            format!("txpool is full: {}", explain(limit))
+        }
+        error => error.to_string(),
+    };
+    ErrorObject::owned(code, message, Some(data))
 }
 
 pub(crate) fn unreadable(error: SourceError) -> RpcError {
     let code =
         if error == SourceError::Throttled { LIMIT_EXCEEDED_CODE } else { INTERNAL_ERROR_CODE };
-    ErrorObject::owned(code, error.to_string(), Some(Data::new("chain-unavailable")))
+    ErrorObject::owned(code, error.to_string(), Some(ErrorData::new("chain-unavailable")))
 }
 
-pub(crate) fn cut_off(down: ClusterDown) -> RpcError {
+pub(crate) fn cluster_down(down: ClusterDown) -> RpcError {
     let message = format!("{down}; retry shortly, or at another replica");
-    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(Data::new("cluster-unavailable")))
+    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(ErrorData::new("cluster-unavailable")))
 }
 
 pub(crate) fn unconfirmed(down: Unconfirmed) -> RpcError {
     let message = format!("outcome unknown: {down}; repeat the call when /readyz is green");
-    ErrorObject::owned(INTERNAL_ERROR_CODE, message, Some(Data::new("outcome-unknown")))
+    ErrorObject::owned(INTERNAL_ERROR_CODE, message, Some(ErrorData::new("outcome-unknown")))
 }
 
 pub(crate) fn cursor(error: CursorError) -> RpcError {
-    Data::new(error.into()).error(error.to_string())
+    ErrorData::new(error.into()).error(error.to_string())
 }

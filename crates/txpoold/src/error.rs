@@ -31,7 +31,7 @@ pub(crate) enum Error {
     #[error("{} is not a data folder of txpoold", .0.display())]
     NoStore(PathBuf),
     #[error(transparent)]
-    Client(#[from] crate::client::ClientError),
+    Client(#[from] ClientError),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error(transparent)]
@@ -46,6 +46,17 @@ pub(crate) enum Error {
     Service(#[from] pool_service::Failure),
 }
 
+/// Why a command got no result from a running service.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("no answer from {endpoint}: {cause}; start txpoold, or name it with --url")]
+    Unreachable { endpoint: String, cause: String },
+    #[error("{0} is not an admin port; start txpoold with --admin.port, and pass that here too")]
+    NotAdmin(String),
+    #[error("{}", .0.message())]
+    Refused(rpc_api::RpcError),
+}
+
 impl Error {
     /// 2 for a wrong invocation, as clap gives; 3 if no service answers; 1 for all else.
     pub(crate) fn exit_code(&self) -> ExitCode {
@@ -55,7 +66,7 @@ impl Error {
             | Self::Url { .. }
             | Self::Conflict(_)
             | Self::InsecureBind { .. } => ExitCode::from(2),
-            Self::Client(crate::client::ClientError::Unreachable { .. }) => ExitCode::from(3),
+            Self::Client(ClientError::Unreachable { .. }) => ExitCode::from(3),
             _ => ExitCode::FAILURE,
         }
     }

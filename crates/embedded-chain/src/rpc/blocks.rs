@@ -10,7 +10,7 @@ use pool_core::Signed;
 use rpc_api::params::parse;
 use serde::de::DeserializeOwned;
 
-use super::{Params, Reader, Reply, reply};
+use super::reader::{Params, Reader, Reply, reply};
 use crate::ChainError;
 use crate::header::blob_fee;
 use crate::store::{Executed, Position, StoredHeader};

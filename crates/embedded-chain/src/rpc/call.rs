@@ -15,13 +15,15 @@ use revm::context_interface::either::Either;
 use rpc_api::RpcError;
 use rpc_api::params::{parse, server_error};
 
-use super::{Params, Reader, Reply, reply};
+use super::reader::{Params, Reader, Reply, not_quick, reply};
 use crate::ChainError;
 use crate::evm::{World, environment};
 use crate::state::{Change, State, Write, hashed_slots};
 
 const REVERTED: i32 = 3;
 const TRANSFER_GAS: u64 = 21_000;
+/// An estimate is first tried with this much, which takes a few milliseconds at most.
+const QUICK_GAS: u64 = 500_000;
 const CALL_STIPEND: u64 = 2300;
 /// An estimate may exceed the least gas that works by one part in this many.
 const ESTIMATE_PRECISION: u64 = 64;
@@ -50,6 +52,11 @@ pub(super) fn call(reader: &Reader<'_>, params: Params<'_>) -> Reply {
 }
 
 pub(super) fn estimate_gas(reader: &Reader<'_>, params: Params<'_>) -> Reply {
+    // Whatever made it fail with little gas may pass with more.
+    estimate(reader, params).map_err(|error| if reader.is_quick { not_quick() } else { error })
+}
+
+fn estimate(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     let Simulation { world, environment, tx } = prepare(reader, params, Purpose::Estimate)?;
     let mut enough = tx.gas_limit.min(affordable_gas(&tx, &world.state)?);
     let mut machine = world.into_machine(environment);
@@ -116,6 +123,7 @@ fn prepare<'a>(
             asked.min(cfg.tx_gas_limit_cap.unwrap_or(u64::MAX))
         }
     };
+    let gas = if reader.is_quick { gas.min(QUICK_GAS) } else { gas };
     let tx = transaction(request, gas.min(reader.limits.call_gas), cfg.chain_id)?;
     let tx = TxEnv { nonce: world.state.nonce(tx.caller), ..tx };
     cfg.disable_eip3607 = true;

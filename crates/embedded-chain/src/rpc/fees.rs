@@ -6,13 +6,15 @@ use alloy_rpc_types_eth::FeeHistory;
 use pool_core::Fork;
 use rpc_api::params::{parse, server_error};
 
-use super::{Params, Reader, Reply, reply};
+use super::reader::{Params, Reader, Reply, not_quick, reply};
 use crate::header::blob_fee;
 use crate::store::Summary;
 
 /// One gwei. A block takes any tip while it has room, so there is no market to sample.
 const SUGGESTED_TIP: u128 = 1_000_000_000;
 const MAX_HISTORY_BLOCKS: u64 = 1024;
+/// Wallets ask for no more blocks.
+const QUICK_BLOCKS: u64 = 32;
 const MAX_PERCENTILES: usize = 100;
 
 pub(super) fn tip(_: &Reader<'_>, params: Params<'_>) -> Reply {
@@ -47,6 +49,9 @@ pub(super) fn history(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     if newest > head {
         let message = format!("request beyond head block: requested {newest}, head {head}");
         return Err(server_error(message));
+    }
+    if reader.is_quick && count > U64::from(QUICK_BLOCKS) {
+        return Err(not_quick());
     }
     let mut history = FeeHistory::default();
     if count.is_zero() {

@@ -2,9 +2,9 @@
 
 use alloy_rpc_types_eth::{Filter, FilterBlockOption};
 use rpc_api::RpcError;
-use rpc_api::params::{invalid, parse, server_error};
+use rpc_api::params::{check_list_lengths, invalid, list_lengths, parse, server_error};
 
-use super::{Params, Reader, Reply, reply};
+use super::reader::{Params, Reader, Reply, charge, reply};
 
 const MAX_RESULTS: usize = 10_000;
 const MAX_DATA_SIZE: usize = 32 << 20;
@@ -13,6 +13,7 @@ const LIMIT_EXCEEDED: i32 = -32005;
 
 pub(super) fn search(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     let (filter,) = parse::<(Filter,)>(params)?;
+    check_list_lengths(list_lengths(&filter))?;
     let (first, last) = span(reader, filter.block_option)?;
     let (mut found, mut data_size) = (Vec::new(), 0);
     for number in first..=last {
@@ -23,6 +24,7 @@ pub(super) fn search(reader: &Reader<'_>, params: Params<'_>) -> Reply {
         for placed in reader.transactions(&header)? {
             let logs = (placed.tx.first_log..).zip(&placed.tx.logs);
             for (index, log) in logs.filter(|(_, log)| filter.matches(log)) {
+                charge(size_of::<alloy_rpc_types_eth::Log>() + log.data.data.len())?;
                 data_size += log.data.data.len();
                 found.push(placed.log(log.clone(), index));
             }

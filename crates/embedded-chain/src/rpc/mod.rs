@@ -1,146 +1,92 @@
 //! The read-only methods that wallets use, with geth's shapes and phrases.
-//!
-//! Every block is found through [`Reader`], which knows none beyond the pool's head. The chain may
-//! be a block ahead, and a receipt must not appear before its nonce is used.
 
+mod accounts;
 mod blocks;
 mod call;
 mod fees;
 mod logs;
+mod reader;
 
 use std::sync::Arc;
 
-use alloy_eips::{BlockId, BlockNumberOrTag};
-use alloy_primitives::{Address, B256, U64, U256};
+use alloy_eips::BlockNumberOrTag;
+use alloy_primitives::B256;
 use pool_core::Head;
-use rpc_api::RpcError;
-use rpc_api::params::{parse, server_error};
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use rpc_api::Meter;
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
-use crate::ledger::{Ledger, STATE_WINDOW, Version};
-use crate::store::StoredHeader;
+use self::reader::{Params, Reader, Reply, not_quick};
+use crate::ledger::Ledger;
 use crate::{ChainError, Limits};
 
-type Params<'a> = Option<&'a RawValue>;
-type Reply = Result<Box<RawValue>, RpcError>;
+/// How many reads of one lane run at once. The rest wait without holding a thread.
+const THREADS_PER_LANE: usize = 3;
+
 type Handler = fn(&Reader<'_>, Params<'_>) -> Reply;
 
-/// Whether a method can keep a core busy for long.
-pub(crate) enum Cost {
-    Small,
-    Large,
+/// The function for a row of the table of methods.
+fn handler(method: &str) -> Option<Handler> {
+    Some(match method {
+        "eth_blobBaseFee" => fees::blob_base_fee,
+        "eth_call" => call::call,
+        "eth_estimateGas" => call::estimate_gas,
+        "eth_feeHistory" => fees::history,
+        "eth_gasPrice" => fees::gas_price,
+        "eth_getBalance" => accounts::balance,
+        "eth_getBlockByHash" => blocks::block::<B256>,
+        "eth_getBlockByNumber" => blocks::block::<BlockNumberOrTag>,
+        "eth_getBlockReceipts" => blocks::receipts,
+        "eth_getBlockTransactionCountByHash" => blocks::count::<B256>,
+        "eth_getBlockTransactionCountByNumber" => blocks::count::<BlockNumberOrTag>,
+        "eth_getCode" => accounts::code,
+        "eth_getLogs" => logs::search,
+        "eth_getRawTransactionByHash" => blocks::raw_transaction,
+        "eth_getStorageAt" => accounts::storage,
+        "eth_getTransactionByBlockHashAndIndex" => blocks::transaction_at::<B256>,
+        "eth_getTransactionByBlockNumberAndIndex" => blocks::transaction_at::<BlockNumberOrTag>,
+        "eth_getTransactionByHash" => blocks::transaction,
+        "eth_getTransactionCount" => accounts::nonce,
+        "eth_getTransactionReceipt" => blocks::receipt,
+        "eth_maxPriorityFeePerGas" => fees::tip,
+        _ => return None,
+    })
 }
 
-macro_rules! methods {
-    ($($name:literal: $cost:ident $handler:path,)*) => {
-        /// The methods that [`ChainSource::request`](state_adapter::ChainSource::request) answers.
-        pub const METHODS: &[&str] = &[$($name),*];
-
-        pub(crate) fn find(method: &str) -> Option<(Cost, Handler)> {
-            match method {
-                $($name => Some((Cost::$cost, $handler)),)*
-                _ => None,
-            }
-        }
-    };
+/// Runs reads on threads, in three lanes, so that a wallet's never waits behind a long one.
+pub(crate) struct Reads {
+    ledger: Arc<Ledger>,
+    limits: Limits,
+    quick: Arc<Semaphore>,
+    /// For a short read that turns out to need more, such as the estimate of a deployment.
+    extended: Arc<Semaphore>,
+    long: Arc<Semaphore>,
 }
 
-methods! {
-    "eth_accounts": Small accounts,
-    "eth_blobBaseFee": Small fees::blob_base_fee,
-    "eth_call": Large call::call,
-    "eth_estimateGas": Large call::estimate_gas,
-    "eth_feeHistory": Large fees::history,
-    "eth_gasPrice": Small fees::gas_price,
-    "eth_getBalance": Small balance,
-    "eth_getBlockByHash": Small blocks::block::<B256>,
-    "eth_getBlockByNumber": Small blocks::block::<BlockNumberOrTag>,
-    "eth_getBlockReceipts": Small blocks::receipts,
-    "eth_getBlockTransactionCountByHash": Small blocks::count::<B256>,
-    "eth_getBlockTransactionCountByNumber": Small blocks::count::<BlockNumberOrTag>,
-    "eth_getCode": Small code,
-    "eth_getLogs": Large logs::search,
-    "eth_getRawTransactionByHash": Small blocks::raw_transaction,
-    "eth_getStorageAt": Small storage,
-    "eth_getTransactionByBlockHashAndIndex": Small blocks::transaction_at::<B256>,
-    "eth_getTransactionByBlockNumberAndIndex": Small blocks::transaction_at::<BlockNumberOrTag>,
-    "eth_getTransactionByHash": Small blocks::transaction,
-    "eth_getTransactionCount": Small nonce,
-    "eth_getTransactionReceipt": Small blocks::receipt,
-    "eth_maxPriorityFeePerGas": Small fees::tip,
-}
-
-/// The chain up to one head.
-pub(crate) struct Reader<'a> {
-    pub(crate) ledger: &'a Ledger,
-    pub(crate) head: Head,
-    pub(crate) limits: Limits,
-}
-
-impl Reader<'_> {
-    /// The number that `tag` stands for, which may be beyond the head.
-    const fn number(&self, tag: BlockNumberOrTag) -> u64 {
-        match tag {
-            BlockNumberOrTag::Number(number) => number,
-            BlockNumberOrTag::Earliest => 0,
-            _ => self.head.number,
-        }
+impl Reads {
+    pub(crate) fn new(ledger: Arc<Ledger>, limits: Limits) -> Self {
+        let [quick, extended, long] = [(); _].map(|()| Arc::new(Semaphore::new(THREADS_PER_LANE)));
+        Self { ledger, limits, quick, extended, long }
     }
 
-    fn find(&self, block: BlockId) -> Result<Option<u64>, ChainError> {
-        let number = match block {
-            BlockId::Number(tag) => Some(self.number(tag)),
-            BlockId::Hash(hash) => self.ledger.store.block_number(hash.block_hash)?,
+    /// `None` if the chain lacks the method.
+    pub(crate) async fn answer(&self, name: &str, params: Params<'_>, head: Head) -> Option<Reply> {
+        let (method, handler) = rpc_api::method(name).zip(handler(name))?;
+        let run = async |lane: &Arc<Semaphore>| {
+            let (permit, is_quick) =
+                (lane.clone().acquire_owned().await, Arc::ptr_eq(lane, &self.quick));
+            let (ledger, limits, meter) = (self.ledger.clone(), self.limits, Meter::current());
+            let params = params.map(RawValue::to_owned);
+            let reply = tokio::task::spawn_blocking(move || {
+                let (_permit, reader) =
+                    (permit, Reader { ledger: &ledger, head, limits, is_quick });
+                meter.measure_blocking(|| handler(&reader, params.as_deref()))
+            });
+            reply.await.map_err(ChainError::from)?
         };
-        Ok(number.filter(|number| *number <= self.head.number))
+        Some(match run(if method.is_long(params) { &self.long } else { &self.quick }).await {
+            Err(error) if error == not_quick() => run(&self.extended).await,
+            reply => reply,
+        })
     }
-
-    fn header(&self, block: impl Into<BlockId>) -> Result<Option<StoredHeader>, ChainError> {
-        self.find(block.into())?.map(|number| self.ledger.header(number)).transpose()
-    }
-
-    /// The state after `block`, or after the head.
-    fn version(&self, block: Option<BlockId>) -> Result<Arc<Version>, RpcError> {
-        let block = block.unwrap_or_default();
-        let number = self.find(block)?.ok_or_else(|| match block {
-            BlockId::Number(_) => server_error("header not found"),
-            BlockId::Hash(_) => server_error("header for hash not found"),
-        })?;
-        if self.head.number - number >= STATE_WINDOW {
-            return Err(ChainError::StateGone(number).into());
-        }
-        Ok(self.ledger.version(number)?)
-    }
-}
-
-fn reply(value: impl Serialize) -> Reply {
-    to_raw_value(&value).map_err(|error| server_error(error.to_string()))
-}
-
-/// The chain signs for nobody.
-fn accounts(_: &Reader<'_>, params: Params<'_>) -> Reply {
-    parse::<()>(params)?;
-    reply([Address::ZERO; 0])
-}
-
-fn balance(reader: &Reader<'_>, params: Params<'_>) -> Reply {
-    let (address, block) = parse(params)?;
-    reply(reader.version(block)?.state.balance(address))
-}
-
-fn nonce(reader: &Reader<'_>, params: Params<'_>) -> Reply {
-    let (address, block) = parse(params)?;
-    reply(U64::from(reader.version(block)?.state.nonce(address)))
-}
-
-fn code(reader: &Reader<'_>, params: Params<'_>) -> Reply {
-    let (address, block) = parse(params)?;
-    let code = reader.version(block)?.state.account(address).map(|a| a.code.original_bytes());
-    reply(code.unwrap_or_default())
-}
-
-fn storage(reader: &Reader<'_>, params: Params<'_>) -> Reply {
-    let (address, slot, block) = parse::<(_, U256, _)>(params)?;
-    reply(B256::from(reader.version(block)?.state.slot(address, slot.into())))
 }

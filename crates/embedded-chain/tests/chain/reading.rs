@@ -2,7 +2,7 @@
 
 use alloy_consensus::TxEip1559;
 use alloy_primitives::{U64, U256};
-use embedded_chain::{Limits, METHODS};
+use embedded_chain::Limits;
 use pool_core::testing::{GWEI, transfer};
 use serde_json::{Value, json};
 use state_adapter::ChainSource;
@@ -12,12 +12,14 @@ use crate::fixture::*;
 #[tokio::test]
 async fn the_listed_methods_are_served_and_no_others() {
     let chain = Fixture::new().await;
-    for method in METHODS {
-        let error = chain.request(method, json!([1, 2, 3, 4, 5])).await.unwrap_err();
-        assert_eq!(error.code(), -32602, "{method}");
+    let surplus = serde_json::value::to_raw_value(&[1, 2, 3, 4, 5]).unwrap();
+    for method in rpc_api::methods() {
+        let answer = chain.chain.request(method.name, Some(&surplus), &chain.head).await;
+        let is_served = method.pin.is_some() && !method.needs_upstream;
+        let code = answer.map(|answer| answer.unwrap_err().code());
+        assert_eq!(code, is_served.then_some(-32602), "{}", method.name);
     }
     assert!(chain.chain.request("eth_sign", None, &chain.head).await.is_none());
-    assert_eq!(chain.ask("eth_accounts", json!([])).await, json!([]));
 }
 
 #[tokio::test]

@@ -1,35 +1,35 @@
-//! An operator's orders. Each returns once it is durable, with what it removed.
+//! An operator's commands.
 
-use alloy_primitives::U128;
-use pool_service::Removal;
-use rpc_api::{RpcError, params};
-use serde_json::{Value, json};
+use std::sync::Arc;
 
-use super::Params;
-use crate::render::Json;
-use crate::{Api, error};
+use alloy_primitives::{Address, TxHash, U128};
+use async_trait::async_trait;
+use jsonrpsee::core::RpcResult;
+use pool_service::{Removal, Service, Unconfirmed};
+use rpc_api::AdminApiServer;
+use rpc_api::types::{self, Removals};
 
-impl Api {
-    pub(super) async fn remove_transaction(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let (hash,) = params::parse(params)?;
-        self.service.remove(hash).await.map(report).map_err(error::unconfirmed)
+use crate::error;
+
+pub(crate) struct Admin(pub(crate) Arc<Service>);
+
+#[async_trait]
+impl AdminApiServer for Admin {
+    async fn remove_transaction(&self, hash: TxHash) -> RpcResult<Removals> {
+        report(self.0.remove(hash).await)
     }
 
-    pub(super) async fn remove_sender(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let (sender,) = params::parse(params)?;
-        self.service.remove_sender(sender).await.map(report).map_err(error::unconfirmed)
+    async fn remove_sender(&self, address: Address) -> RpcResult<Removals> {
+        report(self.0.remove_sender(address).await)
     }
 
-    pub(super) async fn set_price_limit(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let (limit,): (U128,) = params::parse(params)?;
-        self.service.set_price_limit(limit.to()).await.map(report).map_err(error::unconfirmed)
+    async fn set_price_limit(&self, wei: U128) -> RpcResult<Removals> {
+        report(self.0.set_price_limit(wei.to()).await)
     }
 }
 
-fn report(removals: Vec<Removal>) -> Json {
-    let removed: Vec<Value> = removals
-        .iter()
-        .map(|Removal { hash, relayed }| json!({ "hash": hash, "relayed": relayed }))
-        .collect();
-    Json::of(&json!({ "removed": removed }))
+fn report(outcome: Result<Vec<Removal>, Unconfirmed>) -> RpcResult<Removals> {
+    let removed = outcome.map_err(error::unconfirmed)?.into_iter();
+    let removed = removed.map(|Removal { hash, relayed }| types::Removal { hash, relayed });
+    Ok(Removals { removed: removed.collect() })
 }

@@ -1,68 +1,45 @@
-//! `eth_sendRawTransaction`, and EIP-7966's `eth_sendRawTransactionSync`.
+//! EIP-7966's `eth_sendRawTransactionSync`.
+//!
+//! Once the transaction is pooled, every answer says so: it is a receipt, the transaction's outcome,
+//! or code 4 with its hash.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::{TxHash, U64, hex};
-use jsonrpsee::types::ErrorObject;
+use alloy_primitives::{TxHash, U64};
 use pool_core::{Refusal, State};
-use pool_service::{Event, Rejected, SendError};
-use rpc_api::{RpcError, params};
-use serde::Deserialize;
+use pool_service::{Event, Rejected, SendError, Service};
+use rpc_api::types::ErrorData;
 
-use super::Params;
-use crate::Api;
-use crate::error::{self, Data};
-use crate::render::Json;
+use super::pooled;
+use crate::call::Call;
+use crate::config::Limits;
+use crate::error;
+use crate::limits::{Holder, Places};
+use crate::reply::Answer;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(60);
-const TIMEOUT_CODE: i32 = 4;
 
-/// A transaction's bytes, decoded straight from the request's text.
-#[derive(Deserialize)]
-#[serde(try_from = "Text")]
-struct Raw(Vec<u8>);
+/// The sends that wait for their receipts. They have places of their own, which no reader can take.
+pub(super) struct SyncSends {
+    service: Arc<Service>,
+    places: Arc<Places>,
+}
 
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl TryFrom<Text<'_>> for Raw {
-    type Error = String;
-
-    fn try_from(Text(text): Text) -> Result<Self, String> {
-        if !text.is_empty() && !text.starts_with("0x") && !text.starts_with("0X") {
-            return Err("hex string without 0x prefix".into());
-        }
-        hex::decode(&*text).map(Self).map_err(|error| format!("invalid hex string: {error}"))
+impl SyncSends {
+    pub(super) fn new(service: Arc<Service>, limits: &Limits) -> Self {
+        Self { service, places: Places::new("sends", limits.subscriptions, limits.patience()) }
     }
-}
 
-pub(crate) fn raw_transaction(params: Params) -> Result<Vec<u8>, RpcError> {
-    // As every client writes it. What decodes as hex holds no quote or escape, so it needs no scan.
-    let text = params.and_then(|params| params.get().strip_prefix("[\"")?.strip_suffix("\"]"));
-    match text.filter(|text| text.starts_with("0x")).map(hex::decode) {
-        Some(Ok(raw)) => Ok(raw),
-        _ => params::parse(params).map(|(Raw(raw),)| raw),
-    }
-}
-
-pub(crate) fn send_result(outcome: Result<TxHash, Rejected>) -> Result<Json, RpcError> {
-    let mut json = Json::with_capacity(68);
-    json.bytes(outcome.map_err(error::rejected)?);
-    Ok(json)
-}
-
-impl Api {
     /// Sends, and waits for the receipt or for the transaction to leave the pool without one.
-    pub(super) async fn send_and_wait(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let (Raw(raw), millis): (Raw, Option<U64>) = params::parse(params)?;
-        let asked = millis
-            .filter(|millis| !millis.is_zero())
-            .map(|millis| Duration::from_millis(millis.to()));
-        let wait = asked.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
-        let _turn = self.watcher_turn()?;
+    pub(super) async fn send(&self, call: &Call, raw: Vec<u8>, millis: Option<U64>) -> Answer {
+        let asked = millis.filter(|millis| !millis.is_zero());
+        let wait = asked.map_or(DEFAULT_WAIT, |it| Duration::from_millis(it.to())).min(MAX_WAIT);
+        // Not the connection, so that losing the place ends only the wait.
+        let waiter = Holder::new(call.caller.client().clone());
+        let no_place = || error::over_limit("synchronous sends", "--rpc.max-subscriptions");
+        let _place = self.places.take(&waiter).ok_or_else(no_place)?;
         let hash = match self.service.send(raw).await {
             // So that a call that timed out can simply be repeated.
             Ok(hash)
@@ -72,21 +49,41 @@ impl Api {
             }) => hash,
             Err(rejected) => return Err(error::rejected(rejected)),
         };
-        let Ok(exit) = tokio::time::timeout(wait, self.exit_of(hash)).await else {
-            let message = format!(
-                "The transaction was added to the transaction pool but wasn't processed in {wait:?}"
-            );
-            return Err(ErrorObject::owned(TIMEOUT_CODE, message, Some(hash)));
-        };
-        let data = |reason| Data { hash: Some(hash), ..Data::new(reason) };
-        match exit {
-            Some(State::Replaced(by)) => Err(Data { replaced_by: Some(by), ..data("replaced") }
-                .error(format!("transaction replaced by {by}"))),
-            Some(State::Dropped(reason)) => {
-                Err(data(reason.name()).error(format!("transaction dropped: {}", reason.name())))
+        let answer = waiter.unless_cut(self.outcome(call, hash, wait));
+        match call.caller.stop.run_until_cancelled(answer).await {
+            Some(Some(answer)) => answer,
+            Some(None) => {
+                Err(error::no_receipt(hash, "too many sends wait (--rpc.max-subscriptions)"))
             }
-            _ => self.receipt(hash).await,
+            None => Err(error::no_receipt(hash, "the server is stopping")),
         }
+    }
+
+    async fn outcome(&self, call: &Call, hash: TxHash, wait: Duration) -> Answer {
+        let Ok(exit) = tokio::time::timeout(wait, self.exit_of(hash)).await else {
+            return Err(error::no_receipt(hash, format_args!("wasn't processed in {wait:?}")));
+        };
+        let data = |reason| ErrorData { hash: Some(hash), ..ErrorData::new(reason) };
+        let cause = match exit {
+            Some(State::Replaced(by)) => {
+                let data = ErrorData { replaced_by: Some(by), ..data("replaced") };
+                return Err(data.error(format!("transaction replaced by {by}")));
+            }
+            Some(State::Dropped(reason)) => {
+                let reason = reason.name();
+                return Err(data(reason).error(format!("transaction dropped: {reason}")));
+            }
+            _ => match pooled::receipt(&self.service, call, hash).await {
+                Ok(receipt) => match call.check_room(receipt.len()) {
+                    Ok(()) => return Ok(receipt),
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            },
+        };
+        let cause = cause.message();
+        let but = format!("its receipt cannot be given ({cause}); ask eth_getTransactionReceipt");
+        Err(error::no_receipt(hash, but))
     }
 
     /// Waits until `hash` is not pooled. Returns its state, unless that is already forgotten.

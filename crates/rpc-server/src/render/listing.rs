@@ -1,4 +1,4 @@
-//! `txpool_content` and its kin, written from a snapshot a chunk at a time, so that a reply of any size
+//! `txpool_content`, `txpool_contentFrom` and `txpool_inspect`, written from a snapshot a chunk at a time, so that a reply of any size
 //! takes little memory and holds up no writer.
 
 use std::hint::black_box;
@@ -8,12 +8,11 @@ use std::ops::RangeInclusive;
 use alloy_consensus::{Transaction, Typed2718};
 use alloy_primitives::Address;
 use pool_core::{Key, Listed, Snapshot, Tx};
-use tokio::sync::OwnedSemaphorePermit;
 
-use super::Json;
+use super::json::Json;
 
 /// Small enough to stay in the cache between being written and being sent.
-const CHUNK_SIZE: usize = 128 << 10;
+pub(crate) const CHUNK_SIZE: usize = 128 << 10;
 const READ_AHEAD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,41 +26,21 @@ pub(crate) enum Style {
 }
 
 /// A reply that is being written. It yields chunks of JSON text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Listing {
     snapshot: Snapshot,
     style: Style,
-    /// Goes before the listing, and after it.
-    prefix: Json,
-    suffix: &'static str,
+    has_begun: bool,
     /// Whether the pending section is under way or the queued one, and from where; `None` at the end.
     position: Option<(bool, Key)>,
     /// Whose transactions were last written in this section.
     open_sender: Option<Address>,
-    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Listing {
-    pub(crate) fn new(
-        snapshot: Snapshot,
-        style: Style,
-        turn: Option<OwnedSemaphorePermit>,
-    ) -> Self {
-        Self {
-            snapshot,
-            style,
-            prefix: Json(br#"{"pending":{"#.into()),
-            suffix: "",
-            position: Some((true, *style.keys().start())),
-            open_sender: None,
-            _turn: turn,
-        }
-    }
-
-    /// Puts the listing between `prefix` and `suffix`.
-    pub(crate) fn wrap(&mut self, mut prefix: Json, suffix: &'static str) {
-        prefix.raw(&self.prefix.0);
-        (self.prefix, self.suffix) = (prefix, suffix);
+    pub(crate) const fn new(snapshot: Snapshot, style: Style) -> Self {
+        let position = Some((true, *style.keys().start()));
+        Self { snapshot, style, has_begun: false, position, open_sender: None }
     }
 
     pub(crate) const fn is_finished(&self) -> bool {
@@ -101,9 +80,11 @@ impl Iterator for Listing {
 
     fn next(&mut self) -> Option<Vec<u8>> {
         self.position?;
-        let mut out = std::mem::take(&mut self.prefix);
-        if out.len() == 0 {
+        let mut out = Json::default();
+        if std::mem::replace(&mut self.has_begun, true) {
             out.0.reserve(CHUNK_SIZE + CHUNK_SIZE / 8);
+        } else {
+            out.raw(r#"{"pending":{"#);
         }
         while let Some((pending, start)) = self.position {
             if let Some(key) = self.write_section(&mut out, pending, start) {
@@ -113,7 +94,7 @@ impl Iterator for Listing {
             self.position = pending.then_some((false, *self.style.keys().start()));
             match pending {
                 true => out.raw(r#"},"queued":{"#),
-                false => out.raw("}}").raw(self.suffix),
+                false => out.raw("}}"),
             };
         }
         Some(out.0)

@@ -6,7 +6,7 @@ use alloy_eips::eip2930::AccessListItem;
 use alloy_eips::eip7702::SignedAuthorization;
 use pool_core::Tx;
 
-use super::Json;
+use super::json::Json;
 
 impl Json {
     pub(crate) fn transaction(&mut self, tx: &Tx) -> &mut Self {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use http::uri::Authority;
 use http::{HeaderMap, Uri, header};
 
-use crate::Config;
+use crate::config::Config;
 
 impl Config {
     /// An IP literal cannot be rebound, and a request without `Host` comes from no browser.

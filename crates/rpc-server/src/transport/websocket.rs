@@ -1,87 +1,105 @@
 //! One WebSocket connection.
 //!
-//! Calls run as tasks of their own, a bounded number at once. Replies and notices are fed to the
-//! socket's buffer and flushed when nothing more is ready, so a burst costs one system call.
+//! Calls run as tasks of their own, a bounded number at once. The replies and notices that are ready
+//! go out together, so a burst costs one system call.
 
-use std::future::poll_fn;
-use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::stream::SelectAll;
-use futures_util::{SinkExt, StreamExt};
+use bytes::{Buf, Bytes};
+use futures_util::stream::{self, SelectAll};
+use futures_util::{FutureExt, Stream, StreamExt};
 use http::{Request, StatusCode, header};
-use hyper::body::Incoming;
+use hyper::body::Incoming as HttpBody;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, interval_at};
-use tokio_tungstenite::WebSocketStream;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio_tungstenite::tungstenite::Error;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
-use tokio_tungstenite::tungstenite::protocol::frame::Frame;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
-use super::routes::{Body, Response, chunks, text};
-use super::{LINGER, Port};
-use crate::budget::Charge;
-use crate::dispatch::{Caller, Reply};
-use crate::watch::{Session, Subscription};
+use super::frames::{End, Incoming, NO_ROOM, Reader, write_frame, write_header};
+use super::inbound::{Inbound, SHORT};
+use super::port::{LINGER, Port};
+use super::response::{Body, Response, text, with_header};
+use crate::api::Api;
+use crate::call::Caller;
+use crate::limits::{Charge, Class, Direction, Holder};
+use crate::reply::{Burst, LastNotice, Reply, Subscription};
 
 /// Past either of these, the connection is not read until calls have been answered.
 const MAX_CALLS: usize = 512;
 const MAX_CALL_BYTES: usize = 16 << 20;
-const READ_BUFFER: usize = 8 << 10;
+/// What a connection holds by itself, and what a call does beside its text.
+const CONNECTION_SIZE: usize = 32 << 10;
+const CALL_SIZE: usize = 8 << 10;
+/// A longer reply is written from where it is, and shorter ones are gathered up to this size.
+const GATHERED: usize = 16 << 10;
+/// Starting or answering a call is as much work as this many bytes of notices.
+const CALL_WORK: usize = 2 << 10;
+const TEXT: OpCode = OpCode::Data(Data::Text);
 
-pub(super) fn is_upgrade(request: &Request<Incoming>) -> bool {
+pub(super) fn is_upgrade(request: &Request<HttpBody>) -> bool {
     let upgrade = request.headers().get(header::UPGRADE);
     upgrade.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-pub(super) fn upgrade(port: Arc<Port>, peer: IpAddr, request: Request<Incoming>) -> Response {
+pub(super) fn upgrade(port: Arc<Port>, caller: &Caller, request: Request<HttpBody>) -> Response {
     if !port.config.allows_origin(request.headers()) {
         return text(StatusCode::FORBIDDEN, "origin not allowed (--ws.origins)");
     }
-    let Ok(permit) = port.websockets.clone().try_acquire_owned() else {
-        return text(StatusCode::SERVICE_UNAVAILABLE, "too many WebSockets (--ws.max-connections)");
-    };
     let response = match create_response_with_body(&request, Body::default) {
         Ok(response) => response,
+        Err(error @ Error::Protocol(ProtocolError::MissingSecWebSocketVersionHeader)) => {
+            let refusal = text(StatusCode::BAD_REQUEST, error);
+            return with_header(refusal, header::SEC_WEBSOCKET_VERSION, "13");
+        }
         Err(error) => return text(StatusCode::BAD_REQUEST, error),
     };
-    port.connections.clone().spawn(async move {
+    let holder = Holder::new(caller.client().clone());
+    let Some(place) = port.websockets.take(&holder) else {
+        return text(StatusCode::SERVICE_UNAVAILABLE, "too many WebSockets (--ws.max-connections)");
+    };
+    let caller = Caller { holder: holder.clone(), session: Some(Arc::default()), ..caller.clone() };
+    let api = port.api.clone();
+    port.tasks.spawn(async move {
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
-        let limit = Some(port.api.limits.body);
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .max_message_size(limit)
-            .max_frame_size(limit);
-        let socket =
-            WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config))
-                .await;
-        let connection = Connection {
-            port,
-            peer,
-            socket,
-            session: Session::default(),
-            calls: JoinSet::new(),
-            call_bytes: 0,
-            subscriptions: SelectAll::new(),
-        };
-        if let Err(error) = connection.run().await {
-            tracing::debug!(%peer, "a WebSocket ended: {error}");
-        }
-        drop(permit);
+        holder.unless_cut(serve(api, Arc::new(caller), upgraded)).await;
+        drop(place);
     });
     response
 }
 
+async fn serve(api: Arc<Api>, caller: Arc<Caller>, socket: Upgraded) {
+    let _overhead = caller.memory.overhead(CONNECTION_SIZE);
+    let (mut input, socket) = tokio::io::split(TokioIo::new(socket));
+    let reader = Reader::new(&mut input, caller.clone(), api.limits().body, api.limits().idle);
+    let messages = stream::unfold(reader, async |mut reader| Some((reader.next().await, reader)));
+    let mut connection = Connection {
+        output: Output { socket, caller: caller.clone(), buffer: Vec::new() },
+        api,
+        caller,
+        calls: JoinSet::new(),
+        call_bytes: 0,
+        subscriptions: SelectAll::new(),
+    };
+    let End::Close(code, reason) = connection.run(messages).await else { return };
+    let mut output = connection.into_output();
+    let payload = [&u16::from(code).to_be_bytes(), reason.as_bytes()].concat();
+    write_frame(&mut output.buffer, OpCode::Control(Control::Close), &payload);
+    if output.flush().await.is_ok() && output.socket.shutdown().await.is_ok() {
+        // Closing with unread input would reset the connection, and lose what the client has yet to read.
+        let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
+    }
+}
+
 struct Connection {
-    port: Arc<Port>,
-    peer: IpAddr,
-    socket: WebSocketStream<TokioIo<Upgraded>>,
-    session: Session,
+    api: Arc<Api>,
+    caller: Arc<Caller>,
+    output: Output,
     calls: JoinSet<Answered>,
     call_bytes: usize,
     subscriptions: SelectAll<Subscription>,
@@ -89,130 +107,180 @@ struct Connection {
 
 struct Answered {
     reply: Reply,
-    opened: Vec<Subscription>,
     request_size: usize,
+    _charge: Charge,
 }
 
 impl Connection {
-    async fn run(mut self) -> Result<(), Error> {
-        let (code, reason) = match self.serve().await {
-            Ok(Some(farewell)) => farewell,
-            Ok(None) => return Ok(()),
-            Err(Error::Capacity(_)) => {
-                (CloseCode::Size, "message too large (--rpc.http-body-limit)")
-            }
-            Err(error) => return Err(error),
-        };
-        self.subscriptions.clear();
-        self.socket.close(Some(CloseFrame { code, reason: reason.into() })).await?;
-        // Closing with unread input would reset the connection, and lose what the client has yet to read.
-        let mut discard = tokio::io::sink();
-        let _ = tokio::time::timeout(LINGER, tokio::io::copy(self.socket.get_mut(), &mut discard))
-            .await;
-        Ok(())
+    /// Ends its calls and subscriptions.
+    fn into_output(self) -> Output {
+        self.output
     }
 
-    /// Returns why the server closes the connection, or `None` if the client did.
-    async fn serve(&mut self) -> Result<Option<(CloseCode, &'static str)>, Error> {
-        let period = self.port.api.limits.idle / 2;
+    async fn run(&mut self, messages: impl Stream<Item = Result<Incoming, End>>) -> End {
+        match self.exchange(messages).await {
+            Ok(()) => End::Close(CloseCode::Restart, "the server is stopping"),
+            Err(end) => end,
+        }
+    }
+
+    /// Returns `Ok` once the server stops, and the calls under way are answered.
+    async fn exchange(
+        &mut self,
+        messages: impl Stream<Item = Result<Incoming, End>>,
+    ) -> Result<(), End> {
+        let period = self.api.limits().idle / 2;
         let mut pings = interval_at(Instant::now() + period, period);
-        pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut unanswered_pings = 0;
-        let mut stopped = std::pin::pin!(self.port.stop.child_token().cancelled_owned());
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut unanswered_pings, mut work) = (0, 0);
+        let (mut messages, mut stopped) =
+            (pin!(messages), pin!(self.caller.stop.clone().cancelled_owned()));
         loop {
             let has_room = self.calls.len() < MAX_CALLS && self.call_bytes < MAX_CALL_BYTES;
             tokio::select! {
-                message = self.socket.next(), if has_room => {
-                    let Some(message) = message.transpose()? else { return Ok(None) };
+                Some(message) = messages.next(), if has_room => {
                     unanswered_pings = 0;
-                    if message.is_text() || message.is_binary() {
-                        self.begin(message.into_data());
+                    work += CALL_WORK;
+                    match message? {
+                        Incoming::Request(request) => self.start(request, false)?,
+                        Incoming::Shed(request) => self.start(request, true)?,
+                        Incoming::Ping(payload) => self.output.control(Control::Pong, &payload),
+                        Incoming::Pong => {}
                     }
-                    continue;
                 }
                 Some(answered) = self.calls.join_next() => {
                     let mut next = Some(answered);
                     while let Some(answered) = next {
-                        let Ok(answered) = answered else { return Ok(Some((CloseCode::Error, "internal error"))) };
-                        self.reply(answered).await?;
+                        let failed = End::Close(CloseCode::Error, "internal error");
+                        self.finish(answered.map_err(|_| failed)?).await?;
                         next = self.calls.try_join_next();
                     }
                 }
                 Some(burst) = self.subscriptions.next() => match burst {
-                    Ok(notices) => {
-                        for notice in notices {
-                            self.feed(notice, Data::Text, true).await?;
-                        }
+                    Ok(burst) => {
+                        work += burst.work();
+                        self.output.notices(burst.notices);
                     }
-                    Err(last_word) => {
-                        self.feed(last_word, Data::Text, true).await?;
-                        return Ok(Some((CloseCode::Again, "a subscription has missed events")));
+                    Err(LastNotice(notice)) => {
+                        self.output.notices(vec![notice]);
+                        return Err(End::Close(CloseCode::Again, "a subscription has missed events"));
                     }
                 },
                 _ = pings.tick(), if has_room => {
                     if unanswered_pings == 2 {
-                        return Ok(Some((CloseCode::Away, "no answer to pings (--rpc.idle-timeout)")));
+                        let why = "no answer to pings (--rpc.idle-timeout)";
+                        return Err(End::Close(CloseCode::Away, why));
                     }
                     unanswered_pings += 1;
-                    self.socket.feed(Message::Ping(Bytes::new())).await?;
+                    self.output.control(Control::Ping, &[]);
                 }
-                () = &mut stopped => {
-                    while let Some(Ok(answered)) = self.calls.join_next().await {
-                        self.reply(answered).await?;
-                    }
-                    return Ok(Some((CloseCode::Restart, "the server is stopping")));
-                }
+                () = &mut stopped => break,
             }
-            self.socket.flush().await?;
+            self.output.flush().await?;
+            // A connection that always has more to do is long work.
+            if work >= Burst::WORK_PER_TURN {
+                if self.is_busy() {
+                    self.caller.turns.take().await;
+                }
+                work = 0;
+            }
         }
+        while let Some(Ok(answered)) = self.calls.join_next().await {
+            self.finish(answered).await?;
+            self.output.flush().await?;
+        }
+        Ok(())
     }
 
-    fn begin(&mut self, request: Bytes) {
-        let (port, address, session) = (self.port.clone(), self.peer, self.session.fork());
-        self.call_bytes += request.len();
+    /// A wallet has a few calls under way, and is not made to wait.
+    fn is_busy(&self) -> bool {
+        self.calls.len() > 16 || !self.subscriptions.is_empty()
+    }
+
+    fn start(&mut self, mut request: Inbound, is_shed: bool) -> Result<(), End> {
+        let is_shed = is_shed || request.complete(CALL_SIZE).is_err();
+        if is_shed && request.text.len() <= SHORT {
+            return Err(NO_ROOM);
+        }
+        let (api, caller) = (self.api.clone(), self.caller.clone());
+        self.call_bytes += request.text.len();
         self.calls.spawn(async move {
-            let caller = Caller {
-                api: &port.api,
-                access: port.config.access,
-                address,
-                session: Some(&session),
+            let Inbound { text, class, mut charge } = request;
+            let reply = match is_shed {
+                true => api.refuse(&caller, &text).await,
+                false => api.respond(&caller, &text, class).await,
             };
-            let mut charge = Charge::default();
-            let reply = match port.api.budget.admit(&mut charge, request.len()) {
-                true => caller.respond(&request).await,
-                false => caller.turn_away(&request),
-            };
-            Answered { reply, opened: session.into_opened(), request_size: request.len() }
+            charge.set(CALL_SIZE + if is_shed { reply.len() } else { 0 });
+            Answered { reply, request_size: text.len(), _charge: charge }
         });
+        Ok(())
     }
 
-    async fn reply(
-        &mut self,
-        Answered { reply, opened, request_size }: Answered,
-    ) -> Result<(), Error> {
-        self.call_bytes -= request_size;
-        self.subscriptions.extend(opened);
-        match reply {
-            Reply::Whole(text) if text.is_empty() => Ok(()),
-            Reply::Whole(text) => {
-                // The socket copies it, and then waits until the client has taken it.
-                let text = self.port.api.budget.hold(text);
-                self.feed(text.clone(), Data::Text, true).await?;
-                poll_fn(|context| self.socket.poll_ready_unpin(context)).await
+    async fn finish(&mut self, mut answered: Answered) -> Result<(), End> {
+        self.call_bytes -= answered.request_size;
+        self.subscriptions.extend(std::mem::take(&mut answered.reply.subscriptions));
+        self.output.reply(answered.reply).await
+    }
+}
+
+/// The socket's writing half, and the frames that wait for the next write.
+struct Output {
+    socket: WriteHalf<TokioIo<Upgraded>>,
+    caller: Arc<Caller>,
+    buffer: Vec<u8>,
+}
+
+impl Output {
+    fn control(&mut self, kind: Control, payload: &[u8]) {
+        write_frame(&mut self.buffer, OpCode::Control(kind), payload);
+    }
+
+    fn notices(&mut self, notices: Vec<Bytes>) {
+        self.buffer.reserve(notices.iter().map(|notice| notice.len() + 10).sum());
+        notices.iter().for_each(|notice| write_frame(&mut self.buffer, TEXT, notice));
+    }
+
+    /// Writes a reply as one message, with a frame for each of its chunks.
+    async fn reply(&mut self, mut reply: Reply) -> Result<(), End> {
+        let mut opcode = TEXT;
+        while !reply.is_empty() {
+            if reply.needs_rendering() {
+                self.caller.turns.take().await;
             }
-            Reply::Chunked(first, rest) => {
-                let (mut chunks, mut kind) = (chunks(first, rest), Data::Text);
-                while let Some(chunk) = chunks.next().await {
-                    self.feed(chunk, std::mem::replace(&mut kind, Data::Continue), false).await?;
-                }
-                self.feed(Bytes::new(), kind, true).await
+            let chunk = reply.next_chunk().unwrap_or_default();
+            write_header(&mut self.buffer, opcode, reply.is_empty(), chunk.len());
+            opcode = OpCode::Data(Data::Continue);
+            if self.buffer.len() + chunk.len() <= GATHERED {
+                self.buffer.extend_from_slice(&chunk);
+            } else {
+                self.write(&chunk).await?;
             }
         }
+        self.caller.holder.stop_waiting(Direction::Outbound);
+        Ok(())
     }
 
-    async fn feed(&mut self, payload: Bytes, kind: Data, is_final: bool) -> Result<(), Error> {
-        self.socket
-            .feed(Message::Frame(Frame::message(payload, OpCode::Data(kind), is_final)))
-            .await
+    async fn flush(&mut self) -> Result<(), End> {
+        if !self.buffer.is_empty() {
+            self.write(&[]).await?;
+            self.caller.holder.stop_waiting(Direction::Outbound);
+        }
+        Ok(())
+    }
+
+    /// Writes the buffer, and then `more`, which has a charge of its own.
+    async fn write(&mut self, more: &[u8]) -> Result<(), End> {
+        let buffer = std::mem::take(&mut self.buffer);
+        let mut all = Buf::chain(&buffer[..], more);
+        // What the socket takes at once was never held, so a prompt reader needs no room.
+        let at_once = tokio::task::coop::unconstrained(self.socket.write_buf(&mut all));
+        at_once.now_or_never().transpose()?;
+        if all.has_remaining() {
+            self.caller.holder.keep_waiting(Direction::Outbound);
+            let mut charge = self.caller.charge(Class::Bulk);
+            charge.grow_to(buffer.len().saturating_sub(2 * GATHERED)).map_err(|_| End::Broken)?;
+            self.socket.write_all_buf(&mut all).await?;
+        }
+        Ok(())
     }
 }

@@ -104,11 +104,36 @@ fn ceiling(highest: Option<u64>) -> u64 {
 mod tests {
     use super::*;
 
+    /// The points of the line that has `colour`.
+    fn line(svg: &str, colour: RGBColor) -> Vec<(i32, i32)> {
+        let stroke = format!(r##"stroke="#{:02X}{:02X}{:02X}""##, colour.0, colour.1, colour.2);
+        let element = svg.lines().find(|it| it.starts_with("<polyline") && it.contains(&stroke));
+        let points = element.and_then(|it| it.split("points=\"").nth(1)?.split('"').next());
+        let points =
+            points.unwrap_or_default().split_whitespace().filter_map(|it| it.split_once(','));
+        points.map(|(x, y)| (x.parse().unwrap(), y.parse().unwrap())).collect()
+    }
+
     #[test]
-    fn any_history_is_drawn_at_any_width() {
-        for width in [0, 333, u32::MAX] {
-            for (length, pending) in [(0, 0), (1, 1), (61, 7), (600, u64::from(u32::MAX))] {
-                assert!(history(&vec![(pending, 0); length], width).contains("now"));
+    fn each_sample_is_drawn_in_its_place_and_to_scale() {
+        let svg = history(&[(0, 40), (40, 0), (20, 20)], 600);
+        let (pending, queued) = (line(&svg, PENDING), line(&svg, QUEUED));
+        let [(first, bottom), (second, top), (third, middle)] = pending[..] else {
+            panic!("{svg}")
+        };
+        assert!(first < second && second < third && top < bottom);
+        assert!(middle.abs_diff(top.midpoint(bottom)) <= 1);
+        assert_eq!(queued, [(first, top), (second, bottom), (third, middle)]);
+    }
+
+    #[test]
+    fn any_history_stays_on_the_canvas_at_any_width() {
+        for (asked, width) in [(0, 240), (333, 333), (u32::MAX, 2000)] {
+            for (length, pending) in [(0, 0), (2, 1), (61, 7), (600, u64::from(u32::MAX))] {
+                let points = line(&history(&vec![(pending, 0); length], asked), PENDING);
+                assert_eq!(points.len(), length);
+                let is_inside = |(x, y)| (0..width).contains(&x) && (0..HEIGHT as i32).contains(&y);
+                assert!(points.into_iter().all(is_inside));
             }
         }
     }

@@ -14,12 +14,13 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, Uri};
 use parking_lot::Mutex;
+use pool_service::Service;
 use serde_json::json;
 use state_adapter::blocking;
 
 use self::survey::Survey;
-use crate::Api;
-use crate::render::{HealthJson, Json, StateJson};
+use crate::describe;
+use crate::render::Json;
 
 /// One sample a second.
 const HISTORY: usize = 600;
@@ -37,27 +38,31 @@ pub(crate) const HEADERS: [(HeaderName, HeaderValue); 3] = [
     (CACHE_CONTROL, HeaderValue::from_static("no-cache")),
 ];
 
-#[derive(Default)]
 pub(crate) struct Dashboard {
+    service: Arc<Service>,
     /// Pending and queued, oldest first.
     history: Mutex<VecDeque<(u64, u64)>>,
-    /// With the end of its life.
+    /// The latest, and when it expires.
     survey: tokio::sync::Mutex<Option<(Arc<Survey>, Instant)>>,
 }
 
 impl Dashboard {
-    pub(crate) fn note(&self, counts: (u64, u64)) {
+    pub(crate) fn new(service: Arc<Service>) -> Self {
+        Self { service, history: Mutex::default(), survey: tokio::sync::Mutex::default() }
+    }
+
+    /// Adds the pool's size to the history.
+    pub(crate) fn sample(&self) {
+        let counts = self.service.counts();
         let mut history = self.history.lock();
         history.push_back(counts);
         if history.len() > HISTORY {
             history.pop_front();
         }
     }
-}
 
-impl Api {
     /// The type and the content of what `uri` names, if it is a part of the dashboard.
-    pub(crate) async fn dashboard_file(&self, uri: &Uri) -> Option<(&'static str, Bytes)> {
+    pub(crate) async fn file(&self, uri: &Uri) -> Option<(&'static str, Bytes)> {
         Some(match uri.path() {
             "/ui" | "/ui/" => ("text/html; charset=utf-8", include_str!("page.html").into()),
             "/ui/page.css" => ("text/css; charset=utf-8", include_str!("page.css").into()),
@@ -65,19 +70,19 @@ impl Api {
             "/ui/data" => {
                 let width =
                     uri.query().and_then(|query| query.strip_prefix("width=")?.parse().ok());
-                ("application/json", self.dashboard_data(width.unwrap_or(600)).await.0.into())
+                ("application/json", self.data(width.unwrap_or(600)).await.0.into())
             }
             _ => return None,
         })
     }
 
-    async fn dashboard_data(&self, chart_width: u32) -> Json {
+    async fn data(&self, chart_width: u32) -> Json {
         let survey = self.survey().await;
-        let history = Vec::from(self.dashboard.history.lock().clone());
+        let history = Vec::from(self.history.lock().clone());
         let events = self.service.events().latest(FEED).into_iter();
-        let events = events.map(|it| StateJson::new(it.hash, it.key, it.state, it.reason()));
+        let events = events.map(|it| describe::event(&it));
         Json::of(&json!({
-            "health": HealthJson::of(&self.service),
+            "health": describe::health(&self.service),
             "historyChart": charts::history(&history, chart_width),
             "feeChart": charts::fees(&survey.fees, chart_width),
             "stuckCount": survey.stuck_count,
@@ -87,7 +92,7 @@ impl Api {
     }
 
     async fn survey(&self) -> Arc<Survey> {
-        let mut latest = self.dashboard.survey.lock().await;
+        let mut latest = self.survey.lock().await;
         if let Some((survey, _)) = latest.as_ref().filter(|(_, end)| *end > Instant::now()) {
             return survey.clone();
         }

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use pool_service::Service;
+use rpc_api::types::AccountStatus;
 
-use crate::render::AccountStatusJson;
+use crate::describe;
 
 const LISTED_ACCOUNTS: usize = 20;
 
 pub(super) struct Survey {
     pub(super) fees: FeeCaps,
     pub(super) stuck_count: usize,
-    pub(super) stuck: Vec<AccountStatusJson>,
+    pub(super) stuck: Vec<AccountStatus>,
 }
 
 /// How many fee caps fall in each of the steps around the base fee. The outermost take all beyond.
@@ -51,7 +52,7 @@ impl Survey {
         let diagnoses = stuck.iter().filter_map(|&address| {
             let status =
                 service.sender_status(address).filter(|status| status.blocker.is_some())?;
-            Some(AccountStatusJson::new(address, status))
+            Some(describe::account(address, status))
         });
         Self { fees, stuck_count: stuck.len(), stuck: diagnoses.take(LISTED_ACCOUNTS).collect() }
     }

@@ -1,99 +1,174 @@
 //! Polling filters, for clients that have only HTTP.
+//!
+//! A notice leaves its filter for good only with a reply that is written. One that does not fit a
+//! poll, or whose reply is given up, waits in the filter's backlog for the next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alloy_primitives::U128;
+use bytes::Bytes;
 use parking_lot::Mutex;
-use pool_service::Subscriber;
-use rpc_api::{RpcError, params};
-use tokio::sync::OwnedSemaphorePermit;
+use rpc_api::RpcError;
+use rpc_api::types::ErrorData;
 
-use super::{Id, Notices, STRETCH, Watch, new_id};
-use crate::Api;
-use crate::error::{self, Data};
-use crate::methods::Params;
-use crate::render::Json;
+use super::feed::Feed;
+use super::notices::Notices;
+use crate::call::Call;
+use crate::error;
+use crate::limits::{Charge, Class, Holder, Place};
+use crate::render::CHUNK_SIZE;
+use crate::reply::{Answer, Attachment, Burst, Reply};
 
 /// A filter that is not polled for this long is removed.
 const LIFETIME: Duration = Duration::from_secs(5 * 60);
+/// A poll of up to this many bytes is served whatever long reads hold.
+const SHORT_POLL: usize = 8 << 10;
 
-type Filter = Arc<tokio::sync::Mutex<(Watch, Subscriber)>>;
-
-struct Installed {
-    filter: Filter,
-    polled: Instant,
-    _turn: OwnedSemaphorePermit,
+pub(super) struct Filter {
+    holder: Arc<Holder>,
+    logs: Option<Arc<alloy_rpc_types_eth::Filter>>,
+    feed: tokio::sync::Mutex<Feed>,
+    backlog: Mutex<Backlog>,
+    _place: Place,
 }
 
-#[derive(Default)]
-pub(crate) struct Filters(Mutex<HashMap<Id, Installed>>);
+struct Backlog {
+    notices: VecDeque<Bytes>,
+    /// For the feed, and for the notices.
+    charge: Charge,
+    feed_size: usize,
+}
 
-impl Filters {
-    pub(crate) fn expire(&self) {
-        self.0.lock().retain(|_, installed| installed.polled.elapsed() < LIFETIME);
-    }
-
-    fn renew(&self, id: Option<Id>) -> Result<Filter, RpcError> {
-        let mut filters = self.0.lock();
-        let installed = id.and_then(|id| filters.get_mut(&id)).ok_or_else(not_found)?;
-        installed.polled = Instant::now();
-        Ok(installed.filter.clone())
-    }
-
-    fn remove(&self, id: Option<Id>) -> bool {
-        id.is_some_and(|id| self.0.lock().remove(&id).is_some())
+impl Backlog {
+    /// Charges for what it now holds. Returns whether there was room.
+    fn settle(&mut self) -> bool {
+        self.notices.shrink_to_fit();
+        // The notices keep the buffers of their bursts alive.
+        let sizes = self.notices.iter().map(|notice| notice.len() + size_of::<Bytes>());
+        let held = if self.notices.is_empty() { 0 } else { 2 * sizes.sum::<usize>() + CHUNK_SIZE };
+        let has_room = self.charge.grow_to(self.feed_size + held).is_ok();
+        self.charge.set(self.feed_size + held);
+        has_room
     }
 }
 
-fn not_found() -> RpcError {
-    Data::new("filter-not-found").error("filter not found")
-}
-
-/// A string that is no id of ours names no filter, which is not an error in the argument.
-pub(super) fn id_argument(params: Params) -> Result<Option<Id>, RpcError> {
-    params::parse(params).map(|(id,): (String,)| id.parse().ok())
-}
-
-impl Api {
-    pub(crate) fn install_filter(&self, watch: Watch) -> Result<Json, RpcError> {
-        let filter = Arc::new(tokio::sync::Mutex::new((watch, self.service.events().subscribe())));
-        let installed = Installed { filter, polled: Instant::now(), _turn: self.watcher_turn()? };
-        let id = new_id();
-        self.filters.0.lock().insert(id, installed);
-        Ok(Json::of(&id))
+impl Filter {
+    pub(super) fn new(holder: Arc<Holder>, feed: Feed, charge: Charge, place: Place) -> Self {
+        let backlog = Backlog { notices: VecDeque::new(), feed_size: charge.bytes(), charge };
+        let logs = feed.log_filter();
+        Self { holder, logs, feed: feed.into(), backlog: backlog.into(), _place: place }
     }
 
-    pub(crate) fn uninstall_filter(&self, params: Params) -> Result<Json, RpcError> {
-        Ok(Json::of(&self.filters.remove(id_argument(params)?)))
+    pub(super) fn log_filter(&self) -> Result<Arc<alloy_rpc_types_eth::Filter>, RpcError> {
+        self.logs.clone().ok_or_else(not_found)
     }
 
-    /// What does not fit in one reply comes with the next poll. A filter that has missed something
-    /// says so once, and is gone.
-    pub(crate) async fn filter_changes(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let id = id_argument(params)?;
-        let filter = self.filters.renew(id)?;
-        let (watch, events) = &mut *filter.lock().await;
-        let mut notices = Notices::new("", ",");
-        notices.json.raw("[");
-        let drained: Result<(), RpcError> = async {
-            while notices.json.len() < self.limits.reply
-                && let Some(batch) = events.try_next(STRETCH).map_err(error::cursor)?
-            {
-                watch.write(self, &batch, &mut notices).await?;
-                tokio::task::coop::consume_budget().await;
+    /// What is new, as far as it fits `limit` bytes, the call's batch and the memory.
+    pub(super) async fn poll(self: Arc<Self>, call: &Call, limit: usize) -> Answer {
+        let mut feed = self.feed.lock().await;
+        let mut taken = Taken { filter: self.clone(), notices: Vec::new() };
+        let (mut reply, mut charge) = (Reply::default(), call.caller.charge(Class::Bulk));
+        let mut debt = 0;
+        reply.tail.raw("[");
+        let outcome: Result<(), RpcError> = async {
+            while taken.notices.is_empty() || reply.len() < limit {
+                let Some(notice) = self.backlog.lock().notices.pop_front() else {
+                    let mut notices = Notices::new("", "");
+                    if !feed.read(&mut notices).await? {
+                        break;
+                    }
+                    let burst = notices.into_burst();
+                    debt += burst.work();
+                    self.backlog.lock().notices.extend(burst.notices);
+                    if debt >= Burst::WORK_PER_TURN {
+                        debt = 0;
+                        call.caller.turns.take().await;
+                    }
+                    continue;
+                };
+                let len = reply.len() + notice.len() + 2;
+                // Until the reply is written, each notice is held both there and in `taken`.
+                let fits = call.check_room(len).and_then(|()| {
+                    let size = (3 * len.saturating_sub(SHORT_POLL)).next_multiple_of(CHUNK_SIZE);
+                    charge.grow_to(size).map_err(error::no_room)
+                });
+                fits.inspect_err(|_| self.backlog.lock().notices.push_front(notice.clone()))?;
+                if reply.tail.len() >= CHUNK_SIZE {
+                    reply.seal();
+                }
+                reply.tail.raw(if taken.notices.is_empty() { "" } else { "," }).raw(&notice);
+                taken.notices.push(notice);
             }
             Ok(())
         }
         .await;
-        drained.inspect_err(|_| _ = self.filters.remove(id))?;
-        notices.json.close("]");
-        Ok(notices.json)
+        // What was found before a failure is delivered, and the next poll meets the failure again.
+        if taken.notices.is_empty() {
+            outcome?;
+        }
+        reply.tail.raw("]");
+        reply.attach(charge);
+        reply.attach(taken);
+        Ok(reply)
+    }
+}
+
+/// The notices of one poll. Unless they are delivered, they go back to the filter.
+struct Taken {
+    filter: Arc<Filter>,
+    notices: Vec<Bytes>,
+}
+
+impl Attachment for Taken {
+    fn delivered(&mut self) {
+        self.notices = Vec::new();
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        let mut backlog = self.filter.backlog.lock();
+        self.notices.drain(..).rev().for_each(|notice| backlog.notices.push_front(notice));
+        if !backlog.settle() {
+            // Its next poll is told that it is gone.
+            self.filter.holder.cut("memory");
+            backlog.notices.clear();
+            backlog.settle();
+        }
+    }
+}
+
+/// The installed filters, each with the time of its last poll.
+#[derive(Default)]
+pub(super) struct Filters(Mutex<HashMap<U128, (Arc<Filter>, Instant)>>);
+
+impl Filters {
+    pub(super) fn insert(&self, id: U128, filter: Filter) {
+        self.0.lock().insert(id, (Arc::new(filter), Instant::now()));
     }
 
-    pub(crate) async fn filter_logs(&self, params: Params<'_>) -> Result<Json, RpcError> {
-        let filter = self.filters.renew(id_argument(params)?)?;
-        let Watch::Logs(logs) = &filter.lock().await.0 else { return Err(not_found()) };
-        self.ask_chain_with("eth_getLogs", &logs.filter).await
+    pub(super) fn expire(&self) {
+        let now = Instant::now();
+        self.0.lock().retain(|_, (it, polled)| now - *polled < LIFETIME && !it.holder.is_cut());
     }
+
+    /// A string that is no id of ours names no filter, which is not an error in the argument.
+    pub(super) fn renew(&self, id: &str) -> Result<Arc<Filter>, RpcError> {
+        let mut filters = self.0.lock();
+        let installed = id.parse().ok().and_then(|id: U128| filters.get_mut(&id));
+        let (filter, polled) =
+            installed.filter(|(filter, _)| !filter.holder.is_cut()).ok_or_else(not_found)?;
+        *polled = Instant::now();
+        Ok(filter.clone())
+    }
+
+    pub(super) fn remove(&self, id: &str) -> bool {
+        id.parse().is_ok_and(|id: U128| self.0.lock().remove(&id).is_some())
+    }
+}
+
+fn not_found() -> RpcError {
+    ErrorData::new("filter-not-found").error("filter not found")
 }

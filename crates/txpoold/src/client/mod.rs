@@ -1,23 +1,24 @@
 //! The commands that are clients of a running service.
 
 mod input;
+mod output;
 mod report;
 mod rpc;
 mod transfer;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use alloy_primitives::{Address, TxHash};
 use clap::{Args, Subcommand};
-use jsonrpsee::rpc_params;
-use serde_json::{Value, json};
+use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
+use rpc_api::types::{EventFilter, Removals};
+use rpc_api::{AdminApiClient, TxpoolApiClient};
 
-pub(crate) use self::report::printable;
-pub(crate) use self::rpc::ClientError;
+use self::output::Client;
+pub(crate) use self::output::printable;
 use self::rpc::Endpoint;
-use crate::error::Error;
+use crate::error::{ClientError, Error};
 use crate::settings::Settings;
 use crate::values::{item, number};
 
@@ -88,15 +89,6 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct Client {
-    #[command(flatten)]
-    endpoint: Endpoint,
-    /// Print JSON, one value a line
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Args, serde::Serialize)]
 pub(crate) struct Filter {
     /// Only from these senders
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = item::<Address>)]
@@ -115,6 +107,19 @@ pub(crate) struct Filter {
     after: Option<String>,
 }
 
+impl From<Filter> for EventFilter {
+    fn from(Filter { from, to, states, full, after }: Filter) -> Self {
+        let states = states.into_iter().map(|name| serde_json::from_value(name.into()));
+        Self {
+            from: Some(from.into_iter().collect()),
+            to: Some(to.into_iter().collect()),
+            states: Some(states.flatten().collect()),
+            full: Some(full),
+            after,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
     Transaction(TxHash),
@@ -130,25 +135,22 @@ impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode, Error> {
         let succeeded = match self {
             Self::Status(client) => {
-                client.ask("txpool_health", [], report::health).await?["ready"] == true
+                client.show(async |it| it.health().await, report::health).await?.ready
             }
             Self::Tx { hash, client } => {
-                let method = "txpool_transactionStatus";
-                !client.ask(method, [json!(hash)], report::transaction).await?.is_null()
+                let status =
+                    client.show(async |it| it.transaction_status(hash).await, report::transaction);
+                status.await?.is_some()
             }
             Self::Account { address, client } => {
-                client.ask("txpool_accountStatus", [json!(address)], report::account).await?;
+                client.show(async |it| it.account_status(address).await, report::account).await?;
                 true
             }
-            Self::Watch { filter, client } => return Err(client.watch(filter).await),
+            Self::Watch { filter, client } => return Err(watch(&client, filter.into()).await),
             Self::Send { raw, client } => transfer::send(raw, &client).await?,
             Self::Remove { target, admin_port, mut client } => {
                 client.endpoint.default_to(admin_port);
-                let (method, argument) = match target {
-                    Target::Transaction(hash) => ("admin_removeTransaction", json!(hash)),
-                    Target::Sender(address) => ("admin_removeSender", json!(address)),
-                };
-                client.ask(method, [argument], report::removal).await?["removed"] != json!([])
+                !remove(&client, target).await?.removed.is_empty()
             }
             Self::Export { file, datadir, endpoint } => {
                 transfer::export(file, datadir, &endpoint).await?;
@@ -162,42 +164,38 @@ impl Command {
     }
 }
 
-impl Client {
-    /// Calls `method`, and prints its result.
-    async fn ask<const N: usize>(
-        &self,
-        method: &str,
-        arguments: [Value; N],
-        describe: fn(&Value) -> Vec<String>,
-    ) -> Result<Value, Error> {
-        let result = self.endpoint.connect()?.call(method, &arguments).await?;
-        self.print(&result, describe).map(|()| result)
-    }
+async fn remove(client: &Client, target: Target) -> Result<Removals, Error> {
+    let removals = client.show(
+        async |it| match target {
+            Target::Transaction(hash) => it.remove_transaction(hash).await,
+            Target::Sender(address) => it.remove_sender(address).await,
+        },
+        report::removals,
+    );
+    removals.await.map_err(|error| match error {
+        Error::Client(ClientError::Refused(it)) if it.code() == METHOD_NOT_FOUND_CODE => {
+            ClientError::NotAdmin(client.endpoint.to_string()).into()
+        }
+        other => other,
+    })
+}
 
-    fn print(&self, value: &Value, describe: fn(&Value) -> Vec<String>) -> Result<(), Error> {
-        let lines = if self.json { vec![value.to_string()] } else { describe(value) };
-        let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
-        io::stdout().write_all(text.as_bytes()).map_err(Error::Output)
-    }
-
-    /// A broken stream is resumed from its cursor, so this ends only where events would be missed.
-    async fn watch(&self, mut filter: Filter) -> Error {
-        loop {
-            let subscribed = self.endpoint.subscribe(rpc_params!["events", &filter]).await;
-            let (_connection, mut events) = match subscribed {
-                Ok(subscribed) => subscribed,
-                Err(error) => return error.into(),
-            };
-            eprintln!("watching {}", self.endpoint);
-            while let Some(Ok(event)) = events.next().await {
-                if let Err(error) = self.print(&event, report::event) {
-                    return error;
-                }
-                filter.after = event["cursor"].as_str().map(Into::into);
+/// A broken stream is resumed from its cursor, so this ends only where events would be missed.
+async fn watch(client: &Client, mut filter: EventFilter) -> Error {
+    loop {
+        let (_connection, mut events) = match client.endpoint.subscribe(filter.clone()).await {
+            Ok(subscribed) => subscribed,
+            Err(error) => return error.into(),
+        };
+        eprintln!("watching {}", client.endpoint);
+        while let Some(Ok(event)) = events.next().await {
+            if let Err(error) = client.print(&event, report::event) {
+                return error;
             }
-            if filter.after.is_none() {
-                return self.endpoint.unreachable("the connection was closed").into();
-            }
+            filter.after = Some(event.cursor);
+        }
+        if filter.after.is_none() {
+            return client.endpoint.unreachable("the connection was closed").into();
         }
     }
 }

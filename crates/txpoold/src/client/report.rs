@@ -1,155 +1,120 @@
 //! Replies as people read them: decimal numbers, gwei and ether.
 
-use alloy_primitives::U256;
+use std::fmt::Display;
+
 use alloy_primitives::utils::{ParseUnits, Unit};
+use alloy_primitives::{U64, U128, U256};
 use bytesize::ByteSize;
-use serde_json::Value;
+use rpc_api::types::{AccountStatus, Event, Health, Removals, TxState, TxStatus};
 
-/// `text` with its control characters spelt out, since an upstream's words must not drive a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character.is_control() {
-            true => printable.push_str(&format!("\\u{:04x}", u32::from(character))),
-            false => printable.push(character),
-        }
-    }
-    printable
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn number(value: &Value) -> U256 {
-    text(value).parse().unwrap_or_default()
-}
-
-fn amount(wei: &Value, unit: Unit) -> String {
-    let digits = ParseUnits::U256(number(wei)).format_units(unit);
-    let name = if unit == Unit::GWEI { "gwei" } else { "ether" };
+fn amount(wei: U256, unit: Unit, name: &str) -> String {
+    let digits = ParseUnits::U256(wei).format_units(unit);
     format!("{} {name}", digits.trim_end_matches('0').trim_end_matches('.'))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+fn gwei(wei: U128) -> String {
+    amount(U256::from(wei), Unit::GWEI, "gwei")
 }
 
-fn row(label: &str, value: impl std::fmt::Display) -> String {
+fn ether(wei: U256) -> String {
+    amount(wei, Unit::ETHER, "ether")
+}
+
+fn row(label: &str, value: impl Display) -> String {
     format!("{label:<12}{value}")
 }
 
-fn pooled(counts: &Value) -> String {
-    format!("{} pending, {} queued", number(&counts["pending"]), number(&counts["queued"]))
+fn counts(pending: U64, queued: U64) -> String {
+    format!("{pending} pending, {queued} queued")
 }
 
-/// An upstream's `standing`, followed by its last error.
-fn upstream_row(upstream: &Value, standing: &str) -> String {
-    let error = upstream["error"].as_str().map(|error| format!(": {error}")).unwrap_or_default();
-    row("Upstream", format!("{} {standing}{error}", text(&upstream["upstream"])))
+fn upstream_row(name: &str, standing: &str, error: Option<&str>) -> String {
+    let error = error.map(|error| format!(": {error}")).unwrap_or_default();
+    row("Upstream", format!("{name} {standing}{error}"))
 }
 
-pub(super) fn health(health: &Value) -> Vec<String> {
-    let (senders, bytes) = (number(&health["senders"]), number(&health["bytes"]).saturating_to());
-    let mut block = number(&health["blockNumber"]).to_string();
-    if health["catchingUp"].is_object() {
-        block += &format!(" of {}", number(&health["catchingUp"]["highestBlock"]));
-    }
+pub(super) fn health(health: &Health) -> Vec<String> {
+    let highest = health.catching_up.map(|it| format!(" of {}", it.highest_block));
     let mut rows = vec![
-        row("Ready", health["cause"].as_str().map_or("yes".into(), |why| format!("no: {why}"))),
-        row("Pool", pooled(health)),
-        row("Senders", senders),
-        row("Size", ByteSize(bytes)),
-        row("Chain", format!("{} ({})", number(&health["chainId"]), text(&health["fork"]))),
-        row("Block", block),
-        row("Base fee", amount(&health["baseFee"], Unit::GWEI)),
+        row("Ready", health.cause.as_ref().map_or("yes".into(), |why| format!("no: {why}"))),
+        row("Pool", counts(health.pending, health.queued)),
+        row("Senders", health.senders),
+        row("Size", ByteSize(health.bytes.to())),
+        row("Chain", format!("{} ({})", health.chain_id, health.fork)),
+        row("Block", format!("{}{}", health.block_number, highest.unwrap_or_default())),
+        row("Base fee", gwei(health.base_fee)),
     ];
-    rows.extend(items(&health["upstreams"]).map(|upstream| match &upstream["blockNumber"] {
-        _ if upstream["up"] == false => upstream_row(upstream, "is down"),
-        Value::Null => upstream_row(upstream, "is up"),
-        block => upstream_row(upstream, &format!("is at block {}", number(block))),
+    rows.extend(health.upstreams.iter().map(|it| {
+        let standing = match it.block_number {
+            _ if !it.up => "is down".into(),
+            None => "is up".into(),
+            Some(block) => format!("is at block {block}"),
+        };
+        upstream_row(&it.upstream, &standing, it.error.as_deref())
     }));
     rows
 }
 
-/// The state of a status or an event, with all that it says about it.
-fn state(status: &Value) -> String {
-    let mut words = text(&status["state"]).to_owned();
-    words.extend(status.get("blockNumber").map(|block| format!(" in block {}", number(block))));
-    words.extend(status.get("replacedBy").map(|hash| format!(" by {}", text(hash))));
-    words.extend(status.get("reason").map(|reason| format!(" ({})", text(reason))));
-    words.extend(status.get("missingNonce").map(|n| format!(": nonce {} is missing", number(n))));
-    words.extend((status["final"] == true).then_some(", final"));
+fn state(state: &TxState) -> String {
+    let mut words = state.state.to_string();
+    words.extend(state.block_number.map(|block| format!(" in block {block}")));
+    words.extend(state.replaced_by.map(|hash| format!(" by {hash}")));
+    words.extend(state.reason.as_ref().map(|reason| format!(" ({reason})")));
     words
 }
 
-pub(super) fn transaction(status: &Value) -> Vec<String> {
-    if status.is_null() {
+pub(super) fn transaction(status: &Option<TxStatus>) -> Vec<String> {
+    let Some(status) = status else {
         return vec!["unknown: it was never pooled here, or is forgotten".into()];
-    }
+    };
+    let mut words = state(&status.state);
+    words.extend(status.missing_nonce.map(|nonce| format!(": nonce {nonce} is missing")));
+    words.extend(status.is_final.then_some(", final"));
     let mut rows = vec![
-        row("Hash", text(&status["hash"])),
-        row("State", state(status)),
-        row("From", text(&status["from"])),
-        row("Nonce", number(&status["nonce"])),
+        row("Hash", status.state.hash),
+        row("State", words),
+        row("From", format!("{:#x}", status.state.from)),
+        row("Nonce", status.state.nonce),
     ];
-    rows.extend(items(&status["deliveries"]).map(|it| upstream_row(it, text(&it["outcome"]))));
+    let deliveries = status.deliveries.iter();
+    rows.extend(deliveries.map(|it| upstream_row(&it.upstream, &it.outcome, it.error.as_deref())));
     rows
 }
 
-pub(super) fn event(event: &Value) -> Vec<String> {
-    let (hash, from, nonce) = (text(&event["hash"]), text(&event["from"]), number(&event["nonce"]));
-    vec![format!("{hash}  {from}  nonce {nonce}  {}", state(event))]
+pub(super) fn event(event: &Event) -> Vec<String> {
+    let TxState { hash, from, nonce, .. } = &event.state;
+    vec![format!("{hash}  {from:#x}  nonce {nonce}  {}", state(&event.state))]
 }
 
-pub(super) fn account(status: &Value) -> Vec<String> {
-    let (blocker, replacement) = (&status["blocker"], &status["replacement"]);
-    let traits = ["local", "delegated"].into_iter().filter(|name| status[name] == true);
-    let traits: String = traits.map(|name| format!(", {name}")).collect();
-    let (nonce, next) = (number(&status["nonce"]), number(&status["pendingNonce"]));
-    let [balance, cost] = ["balance", "pooledCost"].map(|name| amount(&status[name], Unit::ETHER));
-    let stuck =
-        blocker["reason"].as_str().map(|why| format!("{why}: {}", text(&blocker["message"])));
+pub(super) fn account(status: &AccountStatus) -> Vec<String> {
+    let traits = [(status.local, ", local"), (status.delegated, ", delegated")];
+    let traits: String = traits.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
+    let (balance, cost) = (ether(status.balance), ether(status.pooled_cost.saturating_to()));
+    let stuck = status.blocker.as_ref().map(|it| format!("{}: {}", it.reason, it.message));
     let mut rows = vec![
-        row("Account", format!("{}{traits}", text(&status["address"]))),
+        row("Account", format!("{:#x}{traits}", status.address)),
         row("Stuck", stuck.as_deref().unwrap_or("no")),
-        row("Pooled", pooled(status)),
-        row("Nonce", format!("{nonce} on chain, {next} next")),
+        row("Pooled", counts(status.pending, status.queued)),
+        row("Nonce", format!("{} on chain, {} next", status.nonce, status.pending_nonce)),
         row("Balance", format!("{balance}, of which the pool may spend {cost}")),
     ];
-    rows.extend(items(&status["gaps"]).map(|gap| {
-        row("Gap", format!("nonces {} to {}", number(&gap["from"]), number(&gap["to"])))
-    }));
-    if replacement.is_object() {
-        let prices =
-            [("minFeeCap", "fee cap"), ("minTip", "tip"), ("minBlobFeeCap", "blob fee cap")];
-        let prices = prices.into_iter().filter_map(|(key, name)| {
-            Some(format!(", {name} {}", amount(replacement.get(key)?, Unit::GWEI)))
-        });
-        let nonce = number(&replacement["nonce"]);
-        rows.push(row("To replace", format!("nonce {nonce}{}", prices.collect::<String>())));
+    rows.extend(
+        status.gaps.iter().map(|it| row("Gap", format!("nonces {} to {}", it.from, it.to))),
+    );
+    if let Some(it) = status.replacement {
+        let (fee_cap, tip) = (gwei(it.min_fee_cap), gwei(it.min_tip));
+        let mut words = format!("nonce {}, fee cap {fee_cap}, tip {tip}", it.nonce);
+        words.extend(it.min_blob_fee_cap.map(|cap| format!(", blob fee cap {}", gwei(cap))));
+        rows.push(row("To replace", words));
     }
     rows
 }
 
-pub(super) fn removal(result: &Value) -> Vec<String> {
-    let removed = items(&result["removed"]).map(|tx| {
-        let caution =
-            if tx["relayed"] == true { "; it was relayed, and may still be mined" } else { "" };
-        format!("removed {}{caution}", text(&tx["hash"]))
+pub(super) fn removals(removals: &Removals) -> Vec<String> {
+    let rows = removals.removed.iter().map(|tx| {
+        let caution = if tx.relayed { "; it was relayed, and may still be mined" } else { "" };
+        format!("removed {}{caution}", tx.hash)
     });
-    let rows: Vec<_> = removed.collect();
+    let rows: Vec<_> = rows.collect();
     if rows.is_empty() { vec!["nothing was removed: it is not pooled".into()] } else { rows }
-}
-
-pub(super) fn sent(outcome: &Value) -> Vec<String> {
-    outcome["hash"].as_str().map(Into::into).into_iter().collect()
-}
-
-pub(super) fn imported(totals: &Value) -> Vec<String> {
-    let [imported, known, used, refused] =
-        ["imported", "known", "nonceUsed", "refused"].map(|name| &totals[name]);
-    vec![format!(
-        "{imported} imported, {known} already known, {used} with a used nonce, {refused} refused"
-    )]
 }

@@ -2,30 +2,20 @@
 
 use std::fmt;
 
-use jsonrpsee::core::client::{self, ClientT, Subscription, SubscriptionClientT};
-use jsonrpsee::core::params::{ArrayParams, BatchRequestBuilder};
+use alloy_primitives::{Bytes, TxHash};
+use jsonrpsee::core::client::{self, ClientT, Subscription};
+use jsonrpsee::core::params::BatchRequestBuilder;
 use jsonrpsee::http_client::HttpClient;
-use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee::ws_client::{WsClient, WsClientBuilder};
-use rpc_api::RpcError;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use rpc_api::types::{Event, EventFilter};
+use rpc_api::{RpcError, TxpoolApiClient};
 use url::Url;
+
+use crate::error::ClientError;
 
 const DEFAULT_PORT: u16 = 8545;
 /// Events that may wait for a slow terminal before the stream is opened again from its cursor.
 const EVENT_BUFFER: usize = 1 << 16;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ClientError {
-    #[error("no answer from {endpoint}: {cause}; start txpoold, or name it with --url")]
-    Unreachable { endpoint: String, cause: String },
-    #[error("{0} is not an admin port; start txpoold with --admin.port, and pass that here too")]
-    NotAdmin(String),
-    #[error("{}", .0.message())]
-    Refused(RpcError),
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Endpoint {
@@ -70,13 +60,12 @@ impl Endpoint {
     /// The subscription lives as long as the client that comes with it.
     pub(super) async fn subscribe(
         &self,
-        arguments: ArrayParams,
-    ) -> Result<(WsClient, Subscription<Value>), ClientError> {
+        filter: EventFilter,
+    ) -> Result<(WsClient, Subscription<Event>), ClientError> {
         let subscribe = async {
             let builder = WsClientBuilder::new().max_buffer_capacity_per_subscription(EVENT_BUFFER);
             let client = builder.build(self.url("ws", "wss")).await?;
-            let events =
-                client.subscribe("txpool_subscribe", arguments, "txpool_unsubscribe").await?;
+            let events = client.subscribe_txpool("events".into(), Some(filter)).await?;
             Ok((client, events))
         };
         subscribe.await.map_err(|error| self.explain(error))
@@ -107,35 +96,27 @@ pub(super) struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    pub(super) async fn call<T: DeserializeOwned>(
+    /// Runs `call` with the client, which has all the methods of the API's traits.
+    pub(super) async fn call<T>(
         &self,
-        method: &str,
-        arguments: &[Value],
+        call: impl AsyncFnOnce(&HttpClient) -> Result<T, client::Error>,
     ) -> Result<T, ClientError> {
-        self.client.request(method, arguments).await.map_err(|error| match error {
-            client::Error::Call(refusal)
-                if refusal.code() == METHOD_NOT_FOUND_CODE && method.starts_with("admin_") =>
-            {
-                ClientError::NotAdmin(self.endpoint.to_string())
-            }
-            other => self.endpoint.explain(other),
-        })
+        call(&self.client).await.map_err(|error| self.endpoint.explain(error))
     }
 
-    /// Calls `method` once with each of `arguments`, in one batch.
-    pub(super) async fn call_each<T: DeserializeOwned + fmt::Debug>(
+    /// Sends `raws` in one batch, so that they share a sync. The generated clients make no batches.
+    pub(super) async fn send_all(
         &self,
-        method: &str,
-        arguments: impl IntoIterator<Item = impl Serialize>,
-    ) -> Result<Vec<Result<T, RpcError>>, ClientError> {
-        let mut batch = BatchRequestBuilder::new();
-        for argument in arguments {
-            batch
-                .insert(method, [argument])
-                .map_err(|error| self.endpoint.explain(error.into()))?;
-        }
-        let replies = self.client.batch_request(batch).await;
-        let replies = replies.map_err(|error| self.endpoint.explain(error))?.into_iter();
+        raws: Vec<Bytes>,
+    ) -> Result<Vec<Result<TxHash, RpcError>>, ClientError> {
+        let replies = self.call(async |client| {
+            let mut batch = BatchRequestBuilder::new();
+            for raw in raws {
+                batch.insert("eth_sendRawTransaction", [raw])?;
+            }
+            client.batch_request(batch).await
+        });
+        let replies = replies.await?.into_iter();
         Ok(replies.map(|reply| reply.map_err(|refusal| refusal.into_owned())).collect())
     }
 }

@@ -4,15 +4,16 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use alloy_primitives::{Bytes, TxHash};
+use alloy_primitives::{Bytes, TxHash, U64};
 use pool_service::{Running, Service, Store};
-use rpc_api::{RpcError, params};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use rpc_api::types::{ErrorData, Listed, Query};
+use rpc_api::{RpcError, TxpoolApiClient, params};
+use serde::Serialize;
+use serde_json::json;
 
 use super::input::Input;
+use super::output::{Client, printable};
 use super::rpc::{Connection, Endpoint};
-use super::{Client, printable, report};
 use crate::error::Error;
 use crate::open::{Opened, open};
 use crate::settings::Settings;
@@ -28,12 +29,12 @@ pub(super) async fn send(arguments: Vec<String>, client: &Client) -> Result<bool
     let mut all_pooled = true;
     let report = |place: &str, outcome| match outcome {
         Outcome::Admitted(hash) | Outcome::Known(hash) => {
-            client.print(&json!({ "hash": hash }), report::sent)
+            client.print(&json!({ "hash": hash }), |_| vec![hash.to_string()])
         }
         Outcome::NonceUsed(error) | Outcome::Refused(error) => {
             all_pooled = false;
             complain(place, &error);
-            client.print(&json!({ "error": error }), report::sent)
+            client.print(&json!({ "error": error }), |_| Vec::new())
         }
     };
     Destination::Remote(client.endpoint.connect()?).send_all(input, report).await?;
@@ -80,7 +81,11 @@ pub(super) async fn import(
         running.stop().await?;
         sent?;
     }
-    client.print(&json!(totals), report::imported).map(|()| totals.refused == 0)
+    let Totals { imported, known, nonce_used, refused } = totals;
+    let summary = format!(
+        "{imported} imported, {known} already known, {nonce_used} with a used nonce, {refused} refused"
+    );
+    client.print(&totals, |_| vec![summary]).map(|()| refused == 0)
 }
 
 fn complain(place: &str, error: &RpcError) {
@@ -96,18 +101,14 @@ enum Outcome {
 
 impl From<Result<TxHash, RpcError>> for Outcome {
     fn from(reply: Result<TxHash, RpcError>) -> Self {
-        #[derive(Deserialize)]
-        struct Data<'a> {
-            reason: &'a str,
-            hash: TxHash,
-        }
         let error = match reply {
             Ok(hash) => return Self::Admitted(hash),
             Err(error) => error,
         };
-        match error.data().and_then(|data| serde_json::from_str(data.get()).ok()) {
-            Some(Data { reason: "already-known", hash }) => Self::Known(hash),
-            Some(Data { reason: "nonce-too-low", .. }) => Self::NonceUsed(error),
+        let data = ErrorData::of(&error).unwrap_or_default();
+        match (&*data.reason, data.hash) {
+            ("already-known", Some(hash)) => Self::Known(hash),
+            ("nonce-too-low", _) => Self::NonceUsed(error),
             _ => Self::Refused(error),
         }
     }
@@ -142,7 +143,7 @@ impl Destination<'_> {
     async fn send(&self, raws: Vec<Bytes>) -> Result<Vec<Result<TxHash, RpcError>>, Error> {
         match self {
             _ if raws.is_empty() => Ok(Vec::new()),
-            Self::Remote(service) => Ok(service.call_each("eth_sendRawTransaction", raws).await?),
+            Self::Remote(service) => Ok(service.send_all(raws).await?),
             Self::Own(service) => {
                 let count = raws.len();
                 let mut sends = service.check(raws.into_iter().map(Into::into).collect()).await;
@@ -175,11 +176,6 @@ async fn write_locals(
     datadir: Option<PathBuf>,
     endpoint: &Endpoint,
 ) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Page {
-        transactions: Vec<Bytes>,
-        next: Value,
-    }
     let mut out = BufWriter::new(out);
     let mut write = |raw: Bytes| writeln!(out, "{raw}").map_err(Error::Output);
     if let Some(folder) = datadir {
@@ -189,14 +185,20 @@ async fn write_locals(
         Store::open(&folder)?.locals()?.try_for_each(|raw| write(raw?.into()))?;
     } else {
         let service = endpoint.connect()?;
-        let mut query = [json!({ "localsOnly": true, "raw": true, "limit": PAGE })];
+        let (yes, limit) = (Some(true), Some(U64::from(PAGE)));
+        let mut query = Query { locals_only: yes, raw: yes, limit, ..Query::default() };
         loop {
-            let Page { transactions, next } = service.call("txpool_query", &query).await?;
-            transactions.into_iter().try_for_each(&mut write)?;
-            if next.is_null() {
+            let page = service.call(async |it| it.query(Some(query.clone())).await).await?;
+            for listed in page.transactions {
+                let Listed::Raw(raw) = listed else {
+                    return Err(endpoint.unreachable("its reply is not what was asked for").into());
+                };
+                write(raw)?;
+            }
+            query.cursor = page.next;
+            if query.cursor.is_none() {
                 break;
             }
-            query[0]["cursor"] = next;
         }
     }
     out.flush().map_err(Error::Output)

@@ -18,7 +18,7 @@ pub(crate) struct LimitSettings {
     /// The replies to one batch; also one page, and one poll of a filter
     #[arg(long = "rpc.batch-response-max-size", value_name = "SIZE", default_value = "25MB", value_parser = size)]
     reply: usize,
-    /// The memory for large requests and replies under way; past it, only short ones are served
+    /// The memory that clients can make the server hold; sends and short reads have a quarter more
     #[arg(long = "rpc.max-buffered", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     buffers: usize,
     /// How deeply a call's arguments may nest
@@ -30,7 +30,7 @@ pub(crate) struct LimitSettings {
     /// Open WebSockets
     #[arg(long = "ws.max-connections", value_name = "N", default_value = "2048", value_parser = count)]
     websockets: usize,
-    /// Subscriptions, filters and waiting synchronous sends together
+    /// Subscriptions and filters together; waiting synchronous sends have as many places again
     #[arg(long = "rpc.max-subscriptions", value_name = "N", default_value = "16384", value_parser = count)]
     subscriptions: usize,
     /// How far a subscriber may fall behind, in bytes of events
@@ -42,7 +42,7 @@ pub(crate) struct LimitSettings {
     /// Sends under way at once, from their arrival until their sync
     #[arg(long = "rpc.max-sends", value_name = "N", default_value = "32768", value_parser = count)]
     pub(super) sends: usize,
-    /// Replies to txpool_content and txpool_inspect, and pages of over 256, under way at once
+    /// Streamed listings of the pool, and pages of over 256, under way at once
     #[arg(long = "rpc.max-listings", value_name = "N", default_value = "32", value_parser = count)]
     listings: usize,
     /// The gas of an eth_call or an estimate on the embedded chain
@@ -64,7 +64,8 @@ impl LimitSettings {
         }
     }
 
-    pub(crate) const fn rpc(&self) -> rpc_server::Limits {
+    pub(crate) fn rpc(&self) -> rpc_server::Limits {
+        let files = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
         rpc_server::Limits {
             body: self.body,
             batch: self.batch,
@@ -73,6 +74,7 @@ impl LimitSettings {
             depth: self.depth,
             connections: self.connections,
             websockets: self.websockets,
+            files: usize::try_from(files).unwrap_or(usize::MAX),
             subscriptions: self.subscriptions,
             listings: self.listings,
             idle: self.idle,

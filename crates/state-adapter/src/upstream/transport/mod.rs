@@ -214,9 +214,10 @@ impl Transport {
 }
 
 async fn read(mut response: reqwest::Response) -> Result<Vec<Envelope>, Failure> {
-    let mut body = Vec::new();
+    let (mut body, meter) = (Vec::new(), rpc_api::Meter::current());
     while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > MAX_REPLY {
+        // Twice, since decoding copies it.
+        if body.len() + chunk.len() > MAX_REPLY || meter.charge(2 * chunk.len()).is_err() {
             return Err(Failure::ReplyTooLarge);
         }
         body.extend_from_slice(&chunk);

@@ -1,0 +1,29 @@
+//! The `admin_` namespace.
+
+use alloy_primitives::{Address, TxHash, U128};
+use jsonrpsee::core::RpcResult;
+use jsonrpsee::proc_macros::rpc;
+
+use crate::method::api;
+use crate::types::Removals;
+
+api! {
+    /// An operator's commands. Each returns once it is durable, with what it removed.
+    #[rpc(server, client)]
+    pub trait AdminApi {
+        /// Removes a transaction.
+        #[row(Short, effects, admin)]
+        #[method(name = "admin_removeTransaction")]
+        async fn remove_transaction(&self, hash: TxHash) -> RpcResult<Removals>;
+
+        /// Removes all of a sender's transactions.
+        #[row(Short, effects, admin)]
+        #[method(name = "admin_removeSender")]
+        async fn remove_sender(&self, address: Address) -> RpcResult<Removals>;
+
+        /// Sets the lowest tip of a remote until the next start, and drops the remotes under it.
+        #[row(Short, effects, admin)]
+        #[method(name = "admin_setPriceLimit")]
+        async fn set_price_limit(&self, wei: U128) -> RpcResult<Removals>;
+    }
+}

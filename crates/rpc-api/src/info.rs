@@ -1,0 +1,33 @@
+//! The `net_`, `web3_` and `rpc.` namespaces.
+
+use jsonrpsee::core::RpcResult;
+use jsonrpsee::proc_macros::rpc;
+use serde_json::value::RawValue;
+
+use crate::method::api;
+
+api! {
+    /// What the service says about itself.
+    #[rpc(server, client)]
+    pub trait InfoApi {
+        /// Gives the chain's id in decimal.
+        #[row(Short)]
+        #[method(name = "net_version")]
+        fn net_version(&self) -> RpcResult<String>;
+
+        /// Answers `true`.
+        #[row(Short)]
+        #[method(name = "net_listening")]
+        fn net_listening(&self) -> RpcResult<bool>;
+
+        /// Names the service and its version.
+        #[row(Short)]
+        #[method(name = "web3_clientVersion")]
+        fn client_version(&self) -> RpcResult<String>;
+
+        /// Gives the OpenRPC document.
+        #[row(Long)]
+        #[method(name = "rpc.discover", with_extensions)]
+        fn discover(&self) -> RpcResult<Box<RawValue>>;
+    }
+}

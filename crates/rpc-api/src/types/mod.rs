@@ -1,0 +1,15 @@
+//! The shapes of arguments and replies. Quantities are hex.
+
+mod arguments;
+mod pool;
+mod status;
+
+pub use self::arguments::{BestOptions, EventFilter, PageCursor, Query, RawTransaction};
+pub use self::pool::{
+    ByNonce, BySender, CatchUp, Counts, Health, Listed, Page, Removal, Removals, Sections,
+    SyncProgress, Syncing, UpstreamHealth,
+};
+pub use self::status::{
+    AccountStatus, Blocker, Delivery, ErrorData, Event, Gap, Name, Replacement, StateName, TxState,
+    TxStatus, Wei,
+};

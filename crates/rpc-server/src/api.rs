@@ -1,0 +1,169 @@
+//! Puts the modules, the layers and the shared limits together.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, poll_fn};
+use http::Uri;
+use jsonrpsee::Methods;
+use jsonrpsee::server::middleware::rpc::RpcServiceBuilder;
+use pool_service::{NotReady, Service};
+use rpc_api::{AdminApiServer, DevApiServer, EthApiServer, InfoApiServer, TxpoolApiServer};
+use tokio_util::sync::CancellationToken;
+
+use crate::call::Caller;
+use crate::config::{Access, Limits};
+use crate::envelope::Message;
+use crate::error;
+use crate::layers::{
+    Batches, Budget, Calls, ChainFallback, Layer, Modules, Permissions, RateLimit, ReadBarrier,
+    Shutdown,
+};
+use crate::limits::{Class, Holder, Memory, Turns};
+use crate::methods::{Admin, Dev, Eth, Info, Mine, Txpool};
+use crate::reply::Reply;
+use crate::ui::Dashboard;
+use crate::watch::Watchers;
+
+/// A longer message takes more than a slice to parse, so other tasks are moved off its thread.
+const LONG_MESSAGE: usize = 64 << 10;
+/// The same for hex, which is quicker to read.
+const LONG_SEND: usize = 512 << 10;
+
+/// What every connection, on every port, shares.
+pub struct Api {
+    service: Arc<Service>,
+    limits: Limits,
+    stack: Box<dyn Stack>,
+    memory: Arc<Memory>,
+    turns: Arc<Turns>,
+    rate: RateLimit,
+    watchers: Arc<Watchers>,
+    dashboard: Dashboard,
+    /// Renders the Prometheus page.
+    metrics: Box<dyn Fn() -> String + Send + Sync>,
+}
+
+/// The layers and the modules, whose type has no name.
+trait Stack: Send + Sync {
+    fn run<'a>(&'a self, message: &'a Message<'a>, caller: &'a Arc<Caller>)
+    -> BoxFuture<'a, Reply>;
+}
+
+impl<S: Calls> Stack for S {
+    fn run<'a>(
+        &'a self,
+        message: &'a Message<'a>,
+        caller: &'a Arc<Caller>,
+    ) -> BoxFuture<'a, Reply> {
+        Box::pin(message.run(caller, self))
+    }
+}
+
+impl Api {
+    /// `miner` serves `evm_mine`, on the embedded chain.
+    pub fn new(
+        service: Arc<Service>,
+        miner: Option<Mine>,
+        limits: Limits,
+        metrics: impl Fn() -> String + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let memory = Memory::new(limits.buffers, limits.patience());
+        let watchers = Arc::new(Watchers::new(service.clone(), &limits, memory.clone()));
+        let modules: [Methods; _] = [
+            Eth::new(service.clone(), watchers.clone(), &limits).into_rpc().into(),
+            Txpool::new(service.clone(), watchers.clone(), &limits).into_rpc().into(),
+            Info(service.clone()).into_rpc().into(),
+            Admin(service.clone()).into_rpc().into(),
+            miner.map(|mine| Dev(mine).into_rpc().into()).unwrap_or_default(),
+        ];
+        let mut methods = Methods::new();
+        for module in modules {
+            methods.merge(module).expect("no two traits declare one name");
+        }
+        let rate = RateLimit::new(limits.calls_per_second);
+        let stack = RpcServiceBuilder::new()
+            .layer(Layer::of(rate.clone()))
+            .layer(Layer::of(Permissions))
+            .layer(Layer::of(Batches { service: service.clone(), reply_limit: limits.reply }))
+            .layer(Layer::of(Shutdown))
+            .layer(Layer::of(Budget { depth: limits.depth }))
+            .layer(Layer::of(ReadBarrier(service.clone())))
+            .layer(Layer::of(ChainFallback(service.clone())))
+            .service(Modules(methods));
+        Arc::new(Self {
+            dashboard: Dashboard::new(service.clone()),
+            service,
+            limits,
+            stack: Box::new(stack),
+            memory,
+            turns: Arc::new(Turns::new()),
+            rate,
+            watchers,
+            metrics: Box::new(metrics),
+        })
+    }
+
+    /// Samples the pool's size for the dashboard, and forgets the filters and the clients that have
+    /// gone quiet. To be called once a second.
+    pub fn tick(&self) {
+        self.dashboard.sample();
+        self.watchers.expire_filters();
+        self.rate.forget_quiet_clients();
+    }
+
+    pub(crate) const fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// The caller on the connection `holder`.
+    pub(crate) fn caller(
+        &self,
+        holder: Arc<Holder>,
+        access: Access,
+        stop: CancellationToken,
+    ) -> Caller {
+        let (memory, turns) = (self.memory.clone(), self.turns.clone());
+        Caller { access, holder, session: None, stop, memory, turns }
+    }
+
+    /// Answers one HTTP body or WebSocket message, which was charged as `class`.
+    pub(crate) async fn respond(&self, caller: &Arc<Caller>, text: &[u8], class: Class) -> Reply {
+        if class == Class::Bulk {
+            caller.turns.take().await;
+        }
+        let mut work = pin!(async {
+            match Message::parse(text, self.limits.batch) {
+                Ok(message) => self.stack.run(&message, caller).await,
+                Err(response) => response,
+            }
+        });
+        if text.len() <= if class == Class::Bulk { LONG_MESSAGE } else { LONG_SEND } {
+            return work.await;
+        }
+        poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
+    }
+
+    /// Answers each call of a message that there is no room to run.
+    pub(crate) async fn refuse(&self, caller: &Caller, text: &[u8]) -> Reply {
+        caller.turns.take().await;
+        let parsed = tokio::task::block_in_place(|| Message::parse(text, self.limits.batch));
+        parsed.map_or_else(|it| it, |message| message.refuse(&error::no_room(rpc_api::NoRoom)))
+    }
+
+    pub(crate) fn readiness(&self) -> Result<(), NotReady> {
+        self.service.readiness()
+    }
+
+    pub(crate) fn metrics_page(&self) -> String {
+        self.service.measure();
+        metrics::gauge!("txpool_rpc_buffered_bytes").set(self.memory.used() as f64);
+        (self.metrics)()
+    }
+
+    /// The type and the content of what `uri` names, if it is a part of the dashboard.
+    pub(crate) async fn dashboard_file(&self, uri: &Uri) -> Option<(&'static str, Bytes)> {
+        self.dashboard.file(uri).await
+    }
+}

@@ -1,0 +1,23 @@
+//! In a cluster, a read by sender or by hash first waits for what the other replicas have accepted.
+
+use std::sync::Arc;
+
+use jsonrpsee::types::Request;
+use pool_service::Service;
+
+use super::middleware::{Calls, Middleware};
+use crate::call::Call;
+use crate::error;
+use crate::reply::Answer;
+
+#[derive(Clone)]
+pub(crate) struct ReadBarrier(pub(crate) Arc<Service>);
+
+impl Middleware for ReadBarrier {
+    async fn call<S: Calls>(&self, request: Request<'_>, next: &S) -> Answer {
+        if Call::of(&request.extensions).is(|method| method.has_read_barrier) {
+            self.0.catch_up_with_cluster().await.map_err(error::cluster_down)?;
+        }
+        next.call(request).await
+    }
+}

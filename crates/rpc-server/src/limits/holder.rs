@@ -1,0 +1,116 @@
+//! Who a client is, and what holds resources for it.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// The identity that shares and rates go by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Client {
+    Address(IpAddr),
+}
+
+impl Client {
+    /// One IPv6 host commands a whole /64, so that counts as one address.
+    pub(crate) fn at(address: IpAddr) -> Self {
+        Self::Address(match address.to_canonical() {
+            IpAddr::V6(v6) if !v6.is_loopback() => {
+                Ipv6Addr::from(u128::from(v6) >> 64 << 64).into()
+            }
+            other => other,
+        })
+    }
+
+    /// Whether it can be made to give up part of its share to `other`. Loopback may be a proxy that
+    /// speaks for everyone, so it gives way to no other machine.
+    pub(super) fn gives_way_to(&self, other: &Self) -> bool {
+        self != other && (!self.is_loopback() || other.is_loopback())
+    }
+
+    const fn is_loopback(&self) -> bool {
+        matches!(self, Self::Address(address) if address.is_loopback())
+    }
+}
+
+/// What the server can be waiting on a client for.
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    /// The rest of a request, or the next one.
+    Inbound,
+    /// That it reads what was written.
+    Outbound,
+}
+
+/// A connection, a filter or a waiting send: what is given up, as a whole, when room must be made.
+#[derive(Debug)]
+pub(crate) struct Holder {
+    id: u64,
+    client: Client,
+    cut: CancellationToken,
+    /// By direction: the [`clock`] when the wait began, or zero.
+    waiting_since: [AtomicU64; 2],
+}
+
+/// Microseconds since its first use, from one.
+fn clock() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_micros() as u64 + 1
+}
+
+impl Holder {
+    pub(crate) fn new(client: Client) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        Arc::new(Self { id, client, cut: CancellationToken::new(), waiting_since: <_>::default() })
+    }
+
+    pub(super) const fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) const fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Notes that the server waits on the client from now on.
+    pub(crate) fn start_waiting(&self, direction: Direction) {
+        self.waiting_since[direction as usize].store(clock(), Relaxed);
+    }
+
+    /// Like [`Self::start_waiting`], but a wait that has begun goes on.
+    pub(crate) fn keep_waiting(&self, direction: Direction) {
+        let _ =
+            self.waiting_since[direction as usize].compare_exchange(0, clock(), Relaxed, Relaxed);
+    }
+
+    pub(crate) fn stop_waiting(&self, direction: Direction) {
+        self.waiting_since[direction as usize].store(0, Relaxed);
+    }
+
+    /// How long the client has kept the server waiting, if it does.
+    pub(super) fn waited(&self) -> Option<Duration> {
+        let starts = self.waiting_since.iter().map(|since| since.load(Relaxed));
+        let earliest = starts.filter(|since| *since > 0).min()?;
+        Some(Duration::from_micros(clock().saturating_sub(earliest)))
+    }
+
+    /// Tells its owner to let go of everything, because `resource` has run out.
+    pub(crate) fn cut(&self, resource: &'static str) {
+        metrics::counter!("txpool_rpc_cut_total", "for" => resource).increment(1);
+        self.cut.cancel();
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        self.cut.is_cancelled()
+    }
+
+    /// Runs `work`, unless the holder is cut first.
+    pub(crate) fn unless_cut<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> {
+        self.cut.run_until_cancelled(work)
+    }
+}

@@ -1,0 +1,104 @@
+//! The `txpool_` methods.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, TxHash, U64};
+use alloy_rpc_types_eth::Transaction;
+use async_trait::async_trait;
+use jsonrpsee::core::RpcResult;
+use jsonrpsee::{Extensions, PendingSubscriptionSink};
+use pool_service::Service;
+use rpc_api::TxpoolApiServer;
+use rpc_api::types::{
+    AccountStatus, BestOptions, ByNonce, BySender, Counts, EventFilter, Health, Page, Query,
+    Sections, TxStatus,
+};
+
+use super::listings::Listings;
+use crate::call::Call;
+use crate::config::Limits;
+use crate::render::Style;
+use crate::watch::{Topic, Watchers, no_such_subscription};
+use crate::{describe, error};
+
+pub(crate) struct Txpool {
+    service: Arc<Service>,
+    watchers: Arc<Watchers>,
+    listings: Listings,
+}
+
+impl Txpool {
+    pub(crate) fn new(service: Arc<Service>, watchers: Arc<Watchers>, limits: &Limits) -> Self {
+        Self { listings: Listings::new(service.clone(), limits), service, watchers }
+    }
+
+    async fn list<T: Default>(&self, ext: &Extensions, style: Style) -> RpcResult<T> {
+        let call = Call::of(ext);
+        Ok(call.answer_with(self.listings.list(call, style).await?))
+    }
+}
+
+#[async_trait]
+impl TxpoolApiServer for Txpool {
+    fn status(&self) -> RpcResult<Counts> {
+        let (pending, queued) = self.service.counts();
+        Ok(Counts { pending: U64::from(pending), queued: U64::from(queued) })
+    }
+
+    async fn content(&self, ext: &Extensions) -> RpcResult<Sections<BySender<Transaction>>> {
+        self.list(ext, Style::Content).await
+    }
+
+    async fn content_from(
+        &self,
+        ext: &Extensions,
+        address: Address,
+    ) -> RpcResult<Sections<ByNonce<Transaction>>> {
+        self.list(ext, Style::ContentFrom(address)).await
+    }
+
+    async fn inspect(&self, ext: &Extensions) -> RpcResult<Sections<BySender<String>>> {
+        self.list(ext, Style::Inspect).await
+    }
+
+    fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>> {
+        Ok(self.service.transaction_status(&hash).map(|it| describe::transaction(hash, it)))
+    }
+
+    async fn account_status(&self, address: Address) -> RpcResult<AccountStatus> {
+        let status = self.service.account_status(address).await.map_err(error::unreadable)?;
+        Ok(describe::account(address, status))
+    }
+
+    async fn query(&self, ext: &Extensions, query: Option<Query>) -> RpcResult<Page> {
+        let call = Call::of(ext);
+        Ok(call.answer_with(self.listings.query(call, query.unwrap_or_default()).await?))
+    }
+
+    async fn best(
+        &self,
+        ext: &Extensions,
+        options: Option<BestOptions>,
+    ) -> RpcResult<Vec<Transaction>> {
+        let call = Call::of(ext);
+        Ok(call.answer_with(self.listings.best(call, options.unwrap_or_default()).await?))
+    }
+
+    fn health(&self) -> RpcResult<Health> {
+        Ok(describe::health(&self.service))
+    }
+
+    async fn subscribe_txpool(
+        &self,
+        pending: PendingSubscriptionSink,
+        ext: &Extensions,
+        kind: String,
+        filter: Option<EventFilter>,
+    ) {
+        let topic = match &*kind {
+            "events" => Topic::events(filter.unwrap_or_default()),
+            _ => Err(no_such_subscription(&kind, "txpool")),
+        };
+        self.watchers.subscribe(pending, Call::of(ext), topic).await;
+    }
+}
