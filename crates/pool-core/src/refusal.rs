@@ -154,30 +154,28 @@ pub struct Bid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Limit {
-    #[error("the transaction needs more slots than --txpool.globalslots and .globalqueue give")]
+    #[error("the transaction needs more slots than the pool has")]
     Slots,
-    #[error(
-        "the sender holds its share of pending slots (--txpool.accountslots); wait for a block"
-    )]
+    #[error("the sender holds its share of pending slots; wait for a block")]
     AccountSlots,
-    #[error("the sender's queue is at --txpool.accountqueue; send the missing nonce first")]
+    #[error("the sender's queue is full; send the missing nonce first")]
     AccountQueue,
-    #[error("the queue is at --txpool.globalqueue; send the missing nonce first")]
+    #[error("the queue is full; send the missing nonce first")]
     GlobalQueue,
-    #[error("local transactions are at --txpool.localcap; wait for a block")]
+    #[error("local transactions are at their cap; wait for a block")]
     LocalCap,
-    #[error("unminable transactions hold their quarter of --txpool.localcap; fix the nonce or fee")]
+    #[error("unminable transactions hold their quarter of the locals' cap; fix the nonce or fee")]
     Unminable,
     #[error("the sender has too many unminable transactions; fix the lowest nonce or its fee")]
     SenderUnminable,
-    #[error("blobs are at --blobpool.datacap; wait for a block")]
+    #[error("blobs are at their cap; wait for a block")]
     BlobData,
     #[error(
         "too many replaced versions wait for their nonces to be used; replace only the first nonce, \
          or wait for a block"
     )]
     Versions,
-    #[error("transactions that wait for finality are at --txpool.unfinalcap; check the upstreams")]
+    #[error("transactions that wait for finality are at their cap; check the upstreams")]
     Unfinal,
 }
 

@@ -5,6 +5,7 @@ use crate::method::Cost::{Block, Long, Short};
 use crate::method::{Method, Pin};
 
 pub(crate) const METHODS: &[Method] = &[
+    Method::new("eth_baseFee", Short).chain(Pin::Plain),
     Method::new("eth_blobBaseFee", Short).chain(Pin::Plain),
     Method::new("eth_call", Long).chain(Pin::State(1)),
     Method::new("eth_config", Short).chain(Pin::Plain).upstream_only(),
@@ -19,6 +20,8 @@ pub(crate) const METHODS: &[Method] = &[
     Method::new("eth_getBlockTransactionCountByHash", Short).chain(Pin::Lookup),
     Method::new("eth_getBlockTransactionCountByNumber", Short).chain(Pin::Block),
     Method::new("eth_getCode", Short).chain(Pin::State(1)),
+    Method::new("eth_getHeaderByHash", Short).chain(Pin::Lookup),
+    Method::new("eth_getHeaderByNumber", Short).chain(Pin::Block),
     Method::new("eth_getLogs", Long).chain(Pin::Logs),
     Method::new("eth_getProof", Long).chain(Pin::State(2)).upstream_only(),
     Method::new("eth_getStorageAt", Short).chain(Pin::State(2)),

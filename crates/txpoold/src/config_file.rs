@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
+use state_adapter::upstream::HostHeader;
 use toml::{Table, Value};
 use url::Url;
 
@@ -27,17 +28,24 @@ pub(crate) fn parse_command_line() -> Result<(Cli, ArgMatches), Error> {
     Ok((cli, matches))
 }
 
-/// The settings in `matches` as a file that `--config` reads, but for the secrets in URLs.
+/// The settings in `matches` as a file that `--config` reads, but for the secrets in URLs and headers.
 pub(crate) fn effective(matches: &ArgMatches) -> String {
     let mut lines = String::new();
     for arg in settings_command().get_arguments().filter(|arg| arg.get_id() != "config") {
         let (id, Some(key)) = (arg.get_id().as_str(), arg.get_long()) else { continue };
         let Some(texts) = innermost(matches).get_raw(id) else { continue };
         let mut values = texts.map(|text| text.to_string_lossy()).map(|text| match key {
-            "upstream" | "cluster" => Url::parse(&text)
-                .map(|url| url.origin().ascii_serialization())
+            "upstream.header" => text
+                .parse::<HostHeader>()
+                .map(|header| header.to_string())
                 .unwrap_or_default()
                 .into(),
+            "upstream" | "send-only" | "read-only" | "upstream.proxy" | "cluster" => {
+                Url::parse(&text)
+                    .map(|url| url.origin().ascii_serialization())
+                    .unwrap_or_default()
+                    .into()
+            }
             _ => text.parse().map(Value::Integer).unwrap_or_else(|_| Value::from(&*text)),
         });
         let value = match arg.get_action() {
@@ -48,7 +56,7 @@ pub(crate) fn effective(matches: &ArgMatches) -> String {
         // A key with keys below it has to be quoted whole, or TOML would take it for a table too.
         let (stem, below) = key.split_once('.').unwrap_or((key, ""));
         let (key, remark) = match stem {
-            "upstream" | "cluster" if below.is_empty() => {
+            "upstream" | "send-only" | "read-only" | "cluster" if below.is_empty() => {
                 (key.into(), " # without paths and credentials")
             }
             "upstream" | "cluster" => (format!("{key:?}"), ""),

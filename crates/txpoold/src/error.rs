@@ -9,8 +9,10 @@ use std::process::ExitCode;
 pub(crate) enum Error {
     #[error("{}: {cause}", path.display())]
     ConfigFile { path: PathBuf, cause: String },
-    #[error(transparent)]
-    Setting(#[from] pool_core::ConfigError),
+    #[error("--{0} must be above zero")]
+    Zero(&'static str),
+    #[error("{0}")]
+    Invalid(String),
     #[error("--{flag} number {position} is not a URL that begins with {schemes}")]
     Url { flag: &'static str, position: usize, schemes: String },
     #[error("{0}")]
@@ -62,7 +64,8 @@ impl Error {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
             Self::ConfigFile { .. }
-            | Self::Setting(_)
+            | Self::Zero(_)
+            | Self::Invalid(_)
             | Self::Url { .. }
             | Self::Conflict(_)
             | Self::InsecureBind { .. } => ExitCode::from(2),

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use embedded_chain::{EmbeddedChain, GenesisBlock, dev_genesis, read_genesis};
 use pool_service::Store;
-use state_adapter::upstream::{UpstreamConfig, Upstreams};
+use state_adapter::upstream::{Endpoint, UpstreamConfig, Upstreams};
 use state_adapter::{ChainId, ChainSource, SourceError};
-use url::Url;
 
 use crate::datadir;
 use crate::error::Error;
@@ -49,8 +48,12 @@ pub(crate) struct Opened {
 }
 
 pub(crate) async fn open(settings: &Settings) -> Result<Opened, Error> {
-    let urls = settings.upstream_urls()?;
-    if urls.is_empty() { open_embedded(settings) } else { open_upstreams(settings, urls).await }
+    let endpoints = settings.endpoints()?;
+    if endpoints.is_empty() {
+        open_embedded(settings)
+    } else {
+        open_upstreams(settings, endpoints).await
+    }
 }
 
 fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
@@ -66,7 +69,9 @@ fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
     Ok(Opened { chain: Chain::Embedded(chain), store, folder })
 }
 
-async fn open_upstreams(settings: &Settings, urls: Vec<Url>) -> Result<Opened, Error> {
+async fn open_upstreams(settings: &Settings, endpoints: Vec<Endpoint>) -> Result<Opened, Error> {
+    let readers = endpoints.iter().filter(|endpoint| endpoint.role.reads());
+    let urls: Vec<_> = readers.map(|endpoint| endpoint.url.clone()).collect();
     let genesis = settings
         .chain
         .genesis
@@ -75,7 +80,8 @@ async fn open_upstreams(settings: &Settings, urls: Vec<Url>) -> Result<Opened, E
         .transpose()?
         .map(|genesis| genesis.config);
     let upstreams = Upstreams::new(UpstreamConfig {
-        urls: urls.clone(),
+        endpoints,
+        extra_methods: settings.chain.upstreams.extra_methods()?,
         trust: settings.chain.trust,
         finality_depth: settings.chain.finality_depth,
         genesis,

@@ -54,7 +54,15 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
             running.synced().await?;
             Some(Arc::new(Miner::new(service.clone(), chain.clone())))
         }
-        Chain::Upstream(_) => None,
+        Chain::Upstream(upstreams) => {
+            // The service holds the upstreams.
+            let service = Arc::downgrade(&service);
+            upstreams.keep_private(Box::new(move |hash| {
+                let status = service.upgrade()?.transaction_status(hash)?;
+                Some(matches!(status.state, pool_core::State::Mined(_)))
+            }));
+            None
+        }
     };
     let period = settings.chain.dev_period;
     if let Some(miner) = miner.clone().filter(|_| !period.is_zero()) {

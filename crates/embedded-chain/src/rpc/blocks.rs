@@ -131,6 +131,11 @@ pub(super) fn block<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Rep
     })
 }
 
+pub(super) fn header<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Reply {
+    let (block,) = parse::<(S,)>(params)?;
+    reply(reader.header(block)?.map(|header| header.to_rpc()))
+}
+
 pub(super) fn count<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     let (block,) = parse::<(S,)>(params)?;
     let Some(number) = reader.find(block.into())? else { return reply(()) };

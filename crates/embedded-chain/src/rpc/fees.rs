@@ -29,6 +29,11 @@ pub(super) fn gas_price(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     reply(U128::from(reader.head.fees.base.max(at_head.into()) + SUGGESTED_TIP))
 }
 
+pub(super) fn base_fee(reader: &Reader<'_>, params: Params<'_>) -> Reply {
+    parse::<()>(params)?;
+    reply((reader.head.rules.fork >= Fork::London).then(|| U128::from(reader.head.fees.base)))
+}
+
 pub(super) fn blob_base_fee(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     parse::<()>(params)?;
     reply((reader.head.rules.fork >= Fork::Cancun).then(|| U128::from(reader.head.fees.blob)))

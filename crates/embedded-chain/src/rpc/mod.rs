@@ -28,6 +28,7 @@ type Handler = fn(&Reader<'_>, Params<'_>) -> Reply;
 /// The function for a row of the table of methods.
 fn handler(method: &str) -> Option<Handler> {
     Some(match method {
+        "eth_baseFee" => fees::base_fee,
         "eth_blobBaseFee" => fees::blob_base_fee,
         "eth_call" => call::call,
         "eth_estimateGas" => call::estimate_gas,
@@ -40,6 +41,8 @@ fn handler(method: &str) -> Option<Handler> {
         "eth_getBlockTransactionCountByHash" => blocks::count::<B256>,
         "eth_getBlockTransactionCountByNumber" => blocks::count::<BlockNumberOrTag>,
         "eth_getCode" => accounts::code,
+        "eth_getHeaderByHash" => blocks::header::<B256>,
+        "eth_getHeaderByNumber" => blocks::header::<BlockNumberOrTag>,
         "eth_getLogs" => logs::search,
         "eth_getRawTransactionByHash" => blocks::raw_transaction,
         "eth_getStorageAt" => accounts::storage,

@@ -142,7 +142,7 @@ async fn serve(source: Weak<Upstreams>, mut queue: mpsc::Receiver<Job>, priority
             reads.spawn(async move {
                 let addresses: Vec<_> = jobs.iter().map(|job| job.address).collect();
                 let read = |node: Arc<Node>| readings(node, &addresses, at, priority);
-                let accounts = source.insist(Some(at), read).await;
+                let accounts = source.read_with_retries(Some(at), read).await;
                 for (index, job) in jobs.into_iter().enumerate() {
                     let account = accounts.as_ref().map(|accounts| accounts[index]);
                     let _ = job.outcome.send(account.map_err(SourceError::clone));

@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
-use url::Url;
 
+use super::endpoint::{Endpoint, Role};
 use super::limits::{Limits, Size};
 use super::redact::Secrets;
 use super::transport::{Failure, Sink, Transport};
@@ -71,6 +71,7 @@ enum Progress {
 /// A JSON-RPC client of one upstream.
 pub(super) struct Client {
     name: Arc<str>,
+    pub(super) role: Role,
     secrets: Secrets,
     pub(super) transport: Transport,
     /// Asks the watcher to look now.
@@ -90,12 +91,13 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// `None` unless `url` is a well-formed http(s) or ws(s) URL.
-    pub(super) fn new(name: &str, url: &Url) -> Option<Self> {
+    /// `None` unless the URL is one of http(s) or ws(s).
+    pub(super) fn new(name: &str, endpoint: &Endpoint) -> Option<Self> {
         Some(Self {
             name: name.into(),
-            secrets: Secrets::of(url),
-            transport: Transport::new(url)?,
+            role: endpoint.role,
+            secrets: Secrets::of(endpoint),
+            transport: Transport::new(endpoint)?,
             poke: Notify::new(),
             has_account_info: AtomicBool::new(true),
             takes_block_hash: AtomicBool::new(true),
@@ -148,6 +150,16 @@ impl Client {
         }
         let connected = timeout(TIMEOUT, self.transport.connect()).await;
         connected.unwrap_or(Err(Failure::TimedOut)).map_err(|failure| self.explain(failure))
+    }
+
+    /// Whether anything answers at the node's address, even if only with an error.
+    pub(super) async fn probe(&self) -> Result<(), CallError> {
+        match self.exchange(&[&Call::bare("eth_chainId")], None).await {
+            Err(
+                failure @ (Failure::Unreachable(_) | Failure::TimedOut | Failure::Disconnected),
+            ) => Err(self.explain(failure)),
+            _ => Ok(()),
+        }
     }
 
     /// The result of an essential call.

@@ -1,7 +1,8 @@
 //! Which upstream gets a read, and what happens when it fails.
 //!
 //! Reads go to the first upstream in the order given that has the block and is not throttling. The
-//! next one is asked as soon as that one fails or is slow, and the first answer wins.
+//! next one is asked as soon as that one fails or is slow, and the first answer wins. Wallets see
+//! these errors, so none names an upstream.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +38,8 @@ impl Upstreams {
 
     /// The upstreams that are up, the best for a read at `block` first.
     pub(super) fn ranked(&self, block: Option<BlockNumHash>) -> Vec<Arc<Node>> {
-        let up = self.nodes.iter().filter(|node| node.status() == Status::Up);
+        let followed = self.followed();
+        let up = followed.iter().filter(|node| node.status() == Status::Up);
         let mut nodes: Vec<_> = up.cloned().collect();
         nodes.sort_by_cached_key(|node| {
             let lacks_block = block.is_some_and(|block| !self.has_block(node, block));
@@ -56,8 +58,7 @@ impl Upstreams {
         let (mut failures, mut throttled) = (Vec::new(), false);
         loop {
             if let Some(node) = nodes.get(next) {
-                let (index, reading) = (next, read(node.clone()));
-                running.push(async move { (index, reading.await) });
+                running.push(read(node.clone()));
                 next += 1;
             }
             let finished = tokio::select! {
@@ -68,28 +69,37 @@ impl Upstreams {
                 }
             };
             match finished {
-                Some((_, Ok(answer))) => return Ok(answer),
-                Some((_, Err(CallError::Throttled))) => throttled = true,
-                Some((index, Err(error))) => {
-                    failures.push(format!("{}: {error}", nodes[index].name()))
-                }
+                Some(Ok(answer)) => return Ok(answer),
+                Some(Err(CallError::Throttled)) => throttled = true,
+                Some(Err(error)) => failures.push(error.to_string()),
                 None if throttled => return Err(SourceError::Throttled),
                 None if failures.is_empty() => return Err(self.all_down()),
-                None => return Err(SourceError::Unavailable(failures.join("; "))),
+                None => return Err(unavailable(failures)),
             }
         }
     }
 
     /// Like [`Self::first_answer`] among all upstreams, for a few rounds.
-    pub(super) async fn insist<T, F: Future<Output = Result<T, CallError>>>(
+    pub(super) async fn read_with_retries<T, F: Future<Output = Result<T, CallError>>>(
         &self,
         block: Option<BlockNumHash>,
+        read: impl Fn(Arc<Node>) -> F,
+    ) -> Result<T, SourceError> {
+        self.read_among(block, |_| {}, read).await
+    }
+
+    /// The same, among the upstreams that `arrange` leaves before each round, and in its order.
+    pub(super) async fn read_among<T, F: Future<Output = Result<T, CallError>>>(
+        &self,
+        block: Option<BlockNumHash>,
+        arrange: impl Fn(&mut Vec<Arc<Node>>),
         read: impl Fn(Arc<Node>) -> F,
     ) -> Result<T, SourceError> {
         self.first_contact().await;
         let (started, mut pauses) = (Instant::now(), PAUSES.into_iter());
         loop {
-            let nodes = self.ranked(block);
+            let mut nodes = self.ranked(block);
+            arrange(&mut nodes);
             let may_improve = !nodes.is_empty();
             match (self.first_answer(nodes, &read).await, pauses.next()) {
                 (Err(SourceError::Unavailable(_)), Some(pause))
@@ -104,7 +114,8 @@ impl Upstreams {
 
     /// Just after a start, waits until an upstream is up or all are down.
     pub(super) async fn first_contact(&self) {
-        let statuses = || self.nodes.iter().map(|node| node.status());
+        let nodes = self.followed();
+        let statuses = || nodes.iter().map(|node| node.status());
         let settled =
             || statuses().any(|s| s == Status::Up) || statuses().all(|s| s == Status::Down);
         if !settled() {
@@ -113,10 +124,13 @@ impl Upstreams {
     }
 
     pub(super) fn all_down(&self) -> SourceError {
-        let reasons = self.nodes.iter().map(|node| {
-            let reason = node.health().last_error.unwrap_or_else(|| "no answer yet".into());
-            format!("{}: {reason}", node.name())
-        });
-        SourceError::Unavailable(reasons.collect::<Vec<_>>().join("; "))
+        let cause =
+            |node: &Arc<Node>| node.health().last_error.unwrap_or_else(|| "no answer yet".into());
+        unavailable(self.followed().iter().map(cause).collect())
     }
+}
+
+fn unavailable(mut causes: Vec<String>) -> SourceError {
+    causes.dedup();
+    SourceError::Unavailable(causes.join("; "))
 }

@@ -19,10 +19,11 @@ use pool_core::Signed;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::node::{Node, Status};
+use super::seen::Seen;
 use super::verify::transaction;
 use super::watcher::optional;
 use super::wire::{Call, CallError, parse};
@@ -43,49 +44,40 @@ const CONTENT_POLL: Duration = Duration::from_secs(5);
 /// A pool too large to send may cost the connection. After this many reads in a row that brought
 /// nothing, it is left alone.
 const CONTENT_TRIES: u32 = 2;
-/// Hashes are remembered for one to two times this many further ones.
-const GENERATION: usize = 32_768;
 
 /// Each item is a hash or a whole transaction.
 type Announcements = BoxStream<'static, Result<Vec<Box<RawValue>>, CallError>>;
 
 pub(super) fn mirror(source: Arc<Upstreams>, known: IsKnown) -> BoxStream<'static, Vec<Signed>> {
     let (batches, queue) = mpsc::channel(QUEUED_BATCHES);
-    let seen = Arc::<Mutex<Seen>>::default();
-    let mut tasks = JoinSet::new();
-    for node in source.nodes.iter().cloned() {
-        let feed = Feed {
-            node,
-            known: known.clone(),
-            seen: seen.clone(),
-            batches: batches.clone(),
-            failed_content_reads: AtomicU32::new(0),
-        };
-        tasks.spawn(feed.run());
-    }
+    let task = AbortOnDropHandle::new(tokio::spawn(run_feeds(source, known, batches)));
     let next = |(mut queue, alive): (mpsc::Receiver<_>, _)| async {
         Some((queue.recv().await?, (queue, alive)))
     };
-    stream::unfold((queue, (tasks, source)), next).boxed()
+    stream::unfold((queue, task), next).boxed()
 }
 
-/// The hashes that some feed has lately taken on.
-#[derive(Default)]
-struct Seen([HashSet<TxHash>; 2]);
-
-impl Seen {
-    /// Whether `hash` is new.
-    fn claim(&mut self, hash: TxHash) -> bool {
-        let [new, old] = &mut self.0;
-        if new.len() >= GENERATION {
-            *old = std::mem::take(new);
+/// Keeps one feed running for each upstream that is read, as those change.
+async fn run_feeds(source: Arc<Upstreams>, known: IsKnown, batches: mpsc::Sender<Vec<Signed>>) {
+    let (mut readers, seen) = (source.readers.subscribe(), Arc::<Mutex<Seen>>::default());
+    let mut feeds: Vec<(Arc<Node>, AbortOnDropHandle<()>)> = Vec::new();
+    loop {
+        let nodes = readers.borrow_and_update().clone();
+        feeds.retain(|(fed, _)| nodes.iter().any(|node| Arc::ptr_eq(node, fed)));
+        for node in nodes.iter() {
+            if !feeds.iter().any(|(fed, _)| Arc::ptr_eq(node, fed)) {
+                let feed = Feed {
+                    node: node.clone(),
+                    known: known.clone(),
+                    seen: seen.clone(),
+                    batches: batches.clone(),
+                    failed_content_reads: AtomicU32::new(0),
+                };
+                feeds.push((node.clone(), AbortOnDropHandle::new(tokio::spawn(feed.run()))));
+            }
         }
-        !old.contains(&hash) && new.insert(hash)
-    }
-
-    fn release(&mut self, hash: &TxHash) {
-        for generation in &mut self.0 {
-            generation.remove(hash);
+        if readers.changed().await.is_err() {
+            return;
         }
     }
 }
@@ -93,6 +85,7 @@ impl Seen {
 struct Feed {
     node: Arc<Node>,
     known: IsKnown,
+    /// The hashes that some feed has lately passed on, or is fetching.
     seen: Arc<Mutex<Seen>>,
     batches: mpsc::Sender<Vec<Signed>>,
     failed_content_reads: AtomicU32,
@@ -220,7 +213,7 @@ impl Feed {
         self.count("txpool_upstream_mirror_shed_total", failed + shed.len());
         // Another node may yet announce them.
         let mut seen = self.seen.lock();
-        wanted.iter().chain(shed.iter().map(Signed::tx_hash)).for_each(|hash| seen.release(hash));
+        wanted.iter().chain(shed.iter().map(Signed::tx_hash)).for_each(|hash| seen.remove(hash));
     }
 
     /// Passes on the node's whole pool, at the reader's pace. `false` if the node does not show it.
@@ -262,7 +255,7 @@ impl Feed {
     }
 
     fn is_new(&self, hash: TxHash) -> bool {
-        !(self.known)(&hash) && self.seen.lock().claim(hash)
+        !(self.known)(&hash) && self.seen.lock().insert(hash)
     }
 
     fn count(&self, metric: &'static str, count: usize) {

@@ -8,6 +8,7 @@ mod accounts;
 mod block_pool;
 mod block_time;
 mod client;
+mod endpoint;
 mod failover;
 mod fees;
 mod follow;
@@ -17,12 +18,16 @@ mod limits;
 mod locate;
 mod mirror;
 mod node;
+mod node_set;
 mod passthrough;
 mod pending_nonce;
+mod privacy;
 mod recent;
 mod redact;
 mod refusal;
 mod relay;
+mod seen;
+mod send_only;
 mod tags;
 mod transport;
 pub mod verify;
@@ -45,17 +50,22 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
-use url::Url;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::accounts::Accounts;
+pub use self::endpoint::{Endpoint, HostHeader, MalformedHeader, Role};
 use self::follow::target::{self, Candidate};
 use self::health::HeadHealth;
-use self::node::Node;
-use self::node::Status;
+use self::node::{Node, Nodes, Status};
+pub use self::node_set::NodeSet;
+use self::node_set::named_causes;
+use self::passthrough::Cache;
+pub use self::passthrough::is_unsafe_to_pass;
+pub use self::privacy::IsMined;
+use self::privacy::Private;
 use self::recent::Recent;
 use self::verify::{FetchedBlock, Verifier};
-use self::watcher::{Watcher, difference};
+use self::watcher::difference;
 use crate::{
     ChainId, ChainSource, IsKnown, Location, Priority, Sought, SourceError, Submitter, Submitters,
     Updates, UpstreamHealth, blocking,
@@ -70,10 +80,12 @@ const OTHER_CHAINS: Duration = Duration::from_secs(2);
 const OTHER_TIPS: Duration = Duration::from_millis(250);
 
 /// The nodes to follow, and how.
-#[derive(Clone)]
+#[derive(Clone, Debug, Default)]
 pub struct UpstreamConfig {
-    /// http(s) or ws(s), all of one chain. Reads prefer the earlier ones.
-    pub urls: Vec<Url>,
+    /// All of one chain. Reads prefer the earlier ones.
+    pub endpoints: Vec<Endpoint>,
+    /// Methods to pass on beside those that wallets need.
+    pub extra_methods: Vec<String>,
     /// Skip the checks of blocks against their hashes.
     pub trust: bool,
     /// The depth at which an hour-old block is final, whatever the `finalized` tag says.
@@ -82,21 +94,15 @@ pub struct UpstreamConfig {
     pub genesis: Option<ChainConfig>,
 }
 
-impl fmt::Debug for UpstreamConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UpstreamConfig")
-            .field("urls", &self.urls.iter().map(redact::origin).collect::<Vec<_>>())
-            .field("trust", &self.trust)
-            .field("finality_depth", &self.finality_depth)
-            .field("genesis", &self.genesis)
-            .finish()
-    }
-}
-
 /// One chain, as several nodes serve it.
 pub struct Upstreams {
-    /// Never empty.
-    nodes: Arc<[Arc<Node>]>,
+    set: Mutex<NodeSet>,
+    /// Those of `set` whose chain is followed. Never empty.
+    readers: watch::Sender<Nodes>,
+    submitters: watch::Sender<Vec<Arc<dyn Submitter>>>,
+    private: Arc<Private>,
+    extra_methods: Vec<String>,
+    cache: Cache,
     verifier: Verifier,
     finality_depth: Option<u64>,
     genesis: Option<ChainConfig>,
@@ -108,19 +114,18 @@ pub struct Upstreams {
     head_health: Mutex<HeadHealth>,
     accounts: Accounts,
     runtime: Handle,
-    tasks: Mutex<JoinSet<()>>,
+    _tasks: JoinSet<()>,
 }
 
 impl fmt::Debug for Upstreams {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Upstreams").field(&self.nodes).finish()
+        f.debug_tuple("Upstreams").field(&self.followed()).finish()
     }
 }
 
 impl Drop for Upstreams {
     fn drop(&mut self) {
-        self.tasks.get_mut().abort_all();
-        for node in self.nodes.iter() {
+        for node in self.set.get_mut().nodes() {
             node.transport.disconnect();
             node.update(|view| (view.status, view.tip) = (Status::Down, None));
         }
@@ -130,29 +135,18 @@ impl Drop for Upstreams {
 impl Upstreams {
     /// Does no I/O; needs a tokio runtime. Background tasks end when it is dropped.
     pub fn new(config: UpstreamConfig) -> Result<Arc<Self>, SourceError> {
-        if config.urls.is_empty() {
-            return Err(SourceError::Fatal("there is no upstream; pass --upstream URL".into()));
-        }
-        let changed = watch::Sender::new(());
-        let origins: Vec<_> = config.urls.iter().map(redact::origin).collect();
-        let nodes = config.urls.iter().zip(&origins).enumerate().map(|(index, (url, origin))| {
-            let name = match origins[..index].iter().filter(|other| *other == origin).count() {
-                0 => origin.clone(),
-                earlier => format!("{origin}#{}", earlier + 1),
-            };
-            // In `user:key@host` or `host:8545`, what passes for the scheme is not one.
-            Node::new(&name, url, changed.clone()).map(Arc::new).ok_or_else(|| {
-                SourceError::Fatal(format!(
-                    "upstream number {} is not a URL that begins with http://, https://, ws:// or wss://",
-                    index + 1
-                ))
-            })
-        });
-        let nodes = nodes.collect::<Result<_, _>>()?;
+        let (changed, private) = (watch::Sender::new(()), Arc::<Private>::default());
+        let set = NodeSet::new(config.endpoints, None, &changed, &private)?;
         Ok(Arc::new_cyclic(|source| {
             let mut tasks = JoinSet::new();
+            tasks.spawn(private.clone().forget_old_submissions());
             Self {
-                nodes,
+                readers: watch::Sender::new(set.readers()),
+                submitters: watch::Sender::new(set.submitters()),
+                set: Mutex::new(set),
+                private,
+                extra_methods: config.extra_methods,
+                cache: Cache::default(),
                 verifier: Verifier { trust: config.trust },
                 genesis: config.genesis,
                 chain: OnceLock::new(),
@@ -162,7 +156,7 @@ impl Upstreams {
                 finality_depth: config.finality_depth,
                 accounts: Accounts::new(source, &mut tasks),
                 runtime: Handle::current(),
-                tasks: Mutex::new(tasks),
+                _tasks: tasks,
             }
         }))
     }
@@ -170,8 +164,9 @@ impl Upstreams {
     /// One bounded attempt to learn the chain that the reachable upstreams serve. `Unavailable` if
     /// none answers; `Fatal` if they disagree with each other or with the genesis file.
     pub async fn identify(&self) -> Result<ChainId, SourceError> {
-        let ask = |index: usize| async move { (index, self.nodes[index].chain().await) };
-        let mut asking: FuturesUnordered<_> = (0..self.nodes.len()).map(ask).collect();
+        let nodes = &self.followed();
+        let ask = |index: usize| async move { (index, nodes[index].chain().await) };
+        let mut asking: FuturesUnordered<_> = (0..nodes.len()).map(ask).collect();
         let (mut answers, mut deadline) = (Vec::new(), Instant::now() + FIRST_ANSWER);
         while let Ok(Some((index, answer))) = timeout_at(deadline, asking.next()).await {
             match answer {
@@ -179,13 +174,14 @@ impl Upstreams {
                     deadline = deadline.min(Instant::now() + OTHER_CHAINS);
                     answers.push((index, chain));
                 }
-                Err(error) => self.nodes[index].complain(error),
+                Err(error) => nodes[index].complain(error),
             }
         }
         answers.sort_by_key(|(index, _)| *index);
         let fullest = answers.iter().find(|(_, chain)| chain.genesis.is_some());
-        let &(first, chain) = fullest.or(answers.first()).ok_or_else(|| self.all_down())?;
-        let name = |index: usize| self.nodes[index].name();
+        let none_answers = || SourceError::Unavailable(named_causes(nodes));
+        let &(first, chain) = fullest.or(answers.first()).ok_or_else(none_answers)?;
+        let name = |index: usize| nodes[index].name();
         for &(index, other) in &answers {
             if let Some(difference) = difference(other, chain) {
                 return Err(SourceError::Fatal(format!(
@@ -211,12 +207,14 @@ impl Upstreams {
     /// upstream is used only after it has shown this id.
     pub fn expect_chain(&self, chain: ChainId) {
         if self.chain.set(chain).is_ok() {
-            for node in self.nodes.iter().cloned() {
-                let watcher =
-                    Watcher { node, all: self.nodes.clone(), chain, verifier: self.verifier };
-                self.tasks.lock().spawn_on(watcher.run(), &self.runtime);
-            }
+            self.watch(&mut self.set.lock(), chain);
         }
+    }
+
+    /// Says how to ask the pool about a transaction, so that read-only upstreams are asked about none
+    /// that is not mined. Called once, before any wallet is served.
+    pub fn keep_private(&self, is_mined: IsMined) {
+        let _ = self.private.pool.set(is_mined);
     }
 
     /// The chain that was set by [`Self::expect_chain`].
@@ -225,8 +223,8 @@ impl Upstreams {
     }
 
     /// The upstreams whose chain is followed. It is the same allocation while they stay the same.
-    fn followed(&self) -> Arc<[Arc<Node>]> {
-        self.nodes.clone()
+    fn followed(&self) -> Nodes {
+        self.readers.borrow().clone()
     }
 
     /// The tip that the head should reach, and the first upstream that has it.
@@ -242,9 +240,8 @@ impl Upstreams {
         Some((nodes[index].clone(), candidates[index].tip.clone()))
     }
 
-    async fn wait_until(&self, limit: Duration, ready: impl FnMut() -> bool) {
-        // The nodes share one signal.
-        self.nodes[0].wait_until(limit, ready).await;
+    async fn wait_until(&self, limit: Duration, mut ready: impl FnMut() -> bool) {
+        let _ = timeout(limit, self.changed.subscribe().wait_for(|()| ready())).await;
     }
 }
 
@@ -312,12 +309,11 @@ impl ChainSource for Upstreams {
     }
 
     fn upstreams(&self) -> Vec<UpstreamHealth> {
-        self.nodes.iter().map(|node| node.health()).collect()
+        self.set.lock().nodes().map(|node| node.health()).collect()
     }
 
     fn submitters(&self) -> Submitters {
-        let nodes = self.nodes.iter().map(|node| node.clone() as Arc<dyn Submitter>);
-        watch::channel(nodes.collect()).1
+        self.submitters.subscribe()
     }
 
     fn mirror(self: Arc<Self>, is_known: IsKnown) -> BoxStream<'static, Vec<Signed>> {

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
-use url::Url;
 
 use super::client::{Client, TIMEOUT};
+use super::endpoint::Endpoint;
 use super::verify::{FetchedBlock, MalformedBlock, Senders, Verifier, identity};
 use super::wire::{Call, CallError};
 use crate::{ChainId, Priority, UpstreamHealth};
@@ -56,6 +56,8 @@ pub(super) struct View {
     pub(super) last_error: Option<String>,
 }
 
+pub(super) type Nodes = Arc<[Arc<Node>]>;
+
 /// An upstream node or provider.
 pub(super) struct Node {
     pub(super) client: Client,
@@ -81,9 +83,9 @@ impl fmt::Debug for Node {
 }
 
 impl Node {
-    pub(super) fn new(name: &str, url: &Url, changed: watch::Sender<()>) -> Option<Self> {
+    pub(super) fn new(name: &str, endpoint: &Endpoint, changed: watch::Sender<()>) -> Option<Self> {
         Some(Self {
-            client: Client::new(name, url)?,
+            client: Client::new(name, endpoint)?,
             view: Mutex::default(),
             changed,
             reconnects: watch::Sender::new(0),
@@ -128,6 +130,13 @@ impl Node {
             gauge!("txpool_upstream_height", &self.label()).set(height as f64);
         }
         self.changed.send_replace(());
+    }
+
+    /// A gauge cannot be removed, and one that is not a number raises no alert.
+    pub(super) fn clear_metrics(&self) {
+        for name in ["txpool_upstream_up", "txpool_upstream_height"] {
+            gauge!(name, &self.label()).set(f64::NAN);
+        }
     }
 
     /// Waits, for at most `limit`, until `ready` holds. It is asked after each change of any view.
@@ -177,6 +186,13 @@ impl Node {
     /// Notes that a read had to go on to the next upstream, so that others start there for a while.
     pub(super) fn note_overtaken(&self) {
         *self.overtaken_at.lock() = Some(Instant::now());
+    }
+
+    /// Counts and records its own error in a wallet's read, which others then get first for a while.
+    pub(super) fn note_failed_read(&self, error: &CallError) {
+        counter!("txpool_upstream_errors_total", &self.label()).increment(1);
+        self.complain(error);
+        self.note_overtaken();
     }
 
     pub(super) fn was_overtaken(&self) -> bool {

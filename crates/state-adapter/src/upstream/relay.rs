@@ -1,14 +1,16 @@
 //! Submits raw transactions to one node, and reports what it said to each.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_primitives::Bytes;
 use async_trait::async_trait;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Completed, TIMEOUT};
 use super::node::{Node, Status};
+use super::privacy::Private;
 use super::refusal::{classify, is_already_known};
 use super::wire::{Call, CallError};
 use crate::{Answer, NodeRefusal, RefusalKind, Submitter};
@@ -20,33 +22,43 @@ const CHUNK: usize = 100;
 /// geth's code for a refused transaction.
 const REFUSED_CODE: i32 = -32000;
 
+pub(super) struct Relay {
+    pub(super) node: Arc<Node>,
+    pub(super) private: Arc<Private>,
+}
+
 #[async_trait]
-impl Submitter for Node {
+impl Submitter for Relay {
     fn name(&self) -> &str {
-        self.client.name()
+        self.node.name()
     }
 
     fn is_down(&self) -> bool {
-        self.status() == Status::Down
+        self.node.status() == Status::Down
     }
 
     fn reconnects(&self) -> watch::Receiver<u64> {
-        self.reconnects()
+        self.node.reconnects()
     }
 
     async fn submit(&self, raws: &[Bytes]) -> Vec<Answer> {
+        self.private.note_submitted(raws);
         let deadline = Instant::now() + LONGEST_SUBMISSION;
-        self.wait_until(TIMEOUT, || self.status() != Status::Unknown).await;
+        self.node.wait_until(TIMEOUT, || self.node.status() != Status::Unknown).await;
+        // Nothing keeps a send-only WebSocket busy, so the other end may have closed it.
+        if !self.node.role.reads() && self.node.status() == Status::Up {
+            let _ = timeout(TIMEOUT, self.node.transport.connect()).await;
+        }
         let mut answers = Vec::with_capacity(raws.len());
         for chunk in raws.chunks(CHUNK) {
-            if self.status() != Status::Up {
-                let why = self.health().last_error.unwrap_or_else(|| "not reached yet".into());
+            if self.node.status() != Status::Up {
+                let why = self.node.health().last_error.unwrap_or_else(|| "not reached yet".into());
                 answers.resize(raws.len(), Answer::Unreachable(why));
                 break;
             }
             let calls: Vec<_> =
                 chunk.iter().map(|raw| Call::new("eth_sendRawTransaction", [raw])).collect();
-            let Ok(completed) = timeout_at(deadline, self.write(&calls)).await else {
+            let Ok(completed) = timeout_at(deadline, self.node.write(&calls)).await else {
                 answers.resize(raws.len(), Answer::Unreachable("it is too slow".into()));
                 break;
             };

@@ -11,11 +11,11 @@ use std::time::Duration;
 use alloy_eips::{BlockNumHash, BlockNumberOrTag};
 use alloy_primitives::U64;
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::block_time::BlockTime;
-use super::node::{Node, Status};
+use super::node::{Node, Nodes, Status};
 use super::verify::{FetchedBlock, MalformedBlock, Senders, Verifier, identity};
 use super::wire::{Call, CallError};
 use super::{blocking, tags};
@@ -64,7 +64,8 @@ pub(super) fn difference(found: ChainId, expected: ChainId) -> Option<String> {
 
 pub(super) struct Watcher {
     pub(super) node: Arc<Node>,
-    pub(super) all: Arc<[Arc<Node>]>,
+    /// The upstreams that are followed.
+    pub(super) all: watch::Receiver<Nodes>,
     pub(super) chain: ChainId,
     pub(super) verifier: Verifier,
 }
@@ -104,12 +105,14 @@ impl Watcher {
         let found = node.chain().await?;
         // A development node that was reset has a new genesis. It is followed, unless another
         // upstream still serves the old one.
-        let contradicted = self.all.iter().map(|other| other.view()).any(|other| {
+        let all = self.all.borrow().clone();
+        let contradicted = all.iter().map(|other| other.view()).any(|other| {
             other.status == Status::Up && other.chain.is_some_and(|chain| chain == self.chain)
         });
         if let Some(difference) = difference(found, self.chain)
             && (found.id != self.chain.id || contradicted)
         {
+            node.update(|view| view.chain = Some(found));
             return Err(Trouble::OtherChain(format!("it {difference}")));
         }
         let mut heads = None;
@@ -205,7 +208,8 @@ impl Watcher {
         if previous == Some(claim) {
             return Ok(None);
         }
-        let others = self.all.iter().map(|other| other.view()).filter(|view| view.tip_is_linked);
+        let all = self.all.borrow().clone();
+        let others = all.iter().map(|other| other.view()).filter(|view| view.tip_is_linked);
         let mut known = others.filter_map(|view| view.tip).filter(|tip| tip.mismatch.is_none());
         if let Some(block) = known.find(|tip| tip.id() == claim) {
             return Ok(Some(NewTip { block, is_linked: true }));

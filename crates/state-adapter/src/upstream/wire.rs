@@ -178,6 +178,41 @@ pub(super) fn lacks_state(error: &RpcError) -> bool {
     error.code() != 3 && !says(error.message(), &["revert"]) && says(error.message(), PHRASES)
 }
 
+/// Whether running a call or a transaction failed, as it would on any node.
+pub(super) fn is_execution_error(error: &RpcError) -> bool {
+    const PHRASES: &[&str] = &[
+        "revert",
+        "vm exception",
+        "vm execution error",
+        "evm error",
+        "out of gas",
+        "invalid opcode",
+        "invalid jump",
+        "stack underflow",
+        "write protection",
+        "code size",
+        "initcode size",
+        "gas required exceeds",
+        "intrinsic gas",
+        "floor data gas",
+        "insufficient funds",
+        "insufficient balance",
+        "exceeds account balance",
+        "nonce too",
+        "less than block base fee",
+        "higher than max fee",
+    ];
+    error.code() == 3 || says(error.message(), PHRASES)
+}
+
+/// Whether any node would answer a read with this error, so that it is no failure of this one.
+pub(super) fn is_chains_answer(error: &RpcError) -> bool {
+    const INVALID_PARAMS_CODE: i32 = -32602;
+    let is_bad_argument =
+        error.code() == INVALID_PARAMS_CODE || says(error.message(), &["invalid argument"]);
+    is_execution_error(error) || (is_bad_argument && !lacks_state(error))
+}
+
 fn says(message: &str, phrases: &[&str]) -> bool {
     let message = message.to_ascii_lowercase();
     phrases.iter().any(|phrase| message.contains(phrase))

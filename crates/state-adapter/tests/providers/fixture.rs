@@ -8,7 +8,7 @@ use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::Bytes;
 use pool_core::testing::{CHAIN_ID, Wallet, transfer};
 use serde_json::{Value, json};
-use state_adapter::upstream::{UpstreamConfig, Upstreams};
+use state_adapter::upstream::{Endpoint, Role, UpstreamConfig, Upstreams};
 use state_adapter::{Answer, ChainSource};
 pub(crate) use test_support::{MockChain, MockNode};
 use url::Url;
@@ -21,8 +21,8 @@ pub(crate) async fn chain_and_node() -> (MockChain, MockNode) {
 
 /// A source whose upstreams have all shown their tips.
 pub(crate) async fn source(urls: &[Url]) -> Arc<Upstreams> {
-    let config =
-        UpstreamConfig { urls: urls.to_vec(), trust: false, finality_depth: None, genesis: None };
+    let endpoints = urls.iter().map(|url| Endpoint::new(url.clone(), Role::Full)).collect();
+    let config = UpstreamConfig { endpoints, ..UpstreamConfig::default() };
     let source = Upstreams::new(config).unwrap();
     source.expect_chain(source.identify().await.unwrap());
     until(async || source.upstreams().iter().all(|node| node.height.is_some())).await;

@@ -3,4 +3,5 @@
 mod fees;
 mod fixture;
 mod reads;
+mod reload;
 mod submitting;

@@ -61,6 +61,8 @@ pub struct Faults {
     pub indexed_from: u64,
     /// Leaves every transaction out of every block. Their receipts stay.
     pub hides_transactions: bool,
+    /// Compresses its replies over HTTP, and answers 406 to a client that does not ask for that.
+    pub gzips: bool,
     /// Has no state older than this many blocks.
     pub state_depth: Option<u64>,
     /// Answers -32601 to these methods.

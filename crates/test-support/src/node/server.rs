@@ -1,14 +1,17 @@
 //! A mock node's sockets: HTTP and WebSocket on one port, behind the faults of the wire.
 
 use std::convert::Infallible;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_eips::BlockNumHash;
 use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{SinkExt, StreamExt};
-use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -71,6 +74,8 @@ async fn post(
     node: &Shared,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let is_allowed = node.allows(request.headers());
+    let gzips = node.faults.borrow().gzips;
+    let takes_gzip = request.headers().get(ACCEPT_ENCODING).is_some_and(|it| it == "gzip");
     let body = request.into_body().collect().await.unwrap_or_default().to_bytes();
     node.delay().await;
     let response = Response::builder().header(CONTENT_TYPE, "application/json");
@@ -79,6 +84,15 @@ async fn post(
         Some(wait) => (response.status(StatusCode::TOO_MANY_REQUESTS))
             .header(RETRY_AFTER, wait.as_secs() + 1)
             .body(Full::default()),
+        None if gzips && !takes_gzip => {
+            response.status(StatusCode::NOT_ACCEPTABLE).body(Full::default())
+        }
+        None if gzips => {
+            let (reply, mut packed) = (node.reply(&body, None), Vec::new());
+            let mut encoder = GzEncoder::new(reply.as_bytes(), Compression::fast());
+            encoder.read_to_end(&mut packed).expect("memory can be read");
+            response.header(CONTENT_ENCODING, "gzip").body(packed.into())
+        }
         None => {
             let (status, reply) = node.reply_by_http(&body);
             response.status(status).body(reply.into())

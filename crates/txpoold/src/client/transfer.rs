@@ -75,7 +75,9 @@ pub(super) async fn import(
         settings.check()?;
         let _log = telemetry::Log::start(settings);
         let Opened { chain, store, .. } = open(settings).await?;
-        let mut running = Running::start(settings.service()?, store, chain.source()).await?;
+        let mut running =
+            Running::start(settings.service_behind(chain.of_upstreams())?, store, chain.source())
+                .await?;
         running.synced().await?;
         let sent = Destination::Own(running.service()).send_all(input, count).await;
         running.stop().await?;

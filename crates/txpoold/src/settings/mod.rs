@@ -3,6 +3,7 @@
 mod cluster;
 mod limits;
 mod pool;
+mod upstreams;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -12,11 +13,13 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, ValueEnum};
 use rpc_server::Access;
 use state_adapter::ChainId;
+use state_adapter::upstream::Endpoint;
 use url::Url;
 
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 use self::pool::PoolSettings;
+use self::upstreams::UpstreamSettings;
 use crate::error::Error;
 use crate::values::{duration, ip_address, item, number};
 
@@ -65,9 +68,8 @@ pub(crate) struct ChainSettings {
     /// How often the embedded chain seals a block when there is work; 0 for only on evm_mine
     #[arg(long = "dev.period", value_name = "DURATION", default_value = "2s", value_parser = duration)]
     pub(crate) dev_period: Duration,
-    /// A node to stand in front of, by http(s) or ws(s); repeat it for more of one chain
-    #[arg(long, value_name = "URL", value_delimiter = ',')]
-    upstream: Vec<String>,
+    #[command(flatten)]
+    pub(crate) upstreams: UpstreamSettings,
     /// Skip checking upstream blocks against their hashes; links are still checked
     #[arg(long = "upstream.trust")]
     pub(crate) trust: bool,
@@ -133,8 +135,10 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let service = self.service()?;
         self.pool.check()?;
-        let (embedded, clustered) = (self.upstream_urls()?.is_empty(), service.cluster.is_some());
+        let (embedded, clustered) = (self.endpoints()?.is_empty(), service.cluster.is_some());
+        let has_extra_methods = !self.chain.upstreams.extra_methods()?.is_empty();
         let conflicts = [
+            (embedded && has_extra_methods, "--rpc.passthrough needs --upstream"),
             (embedded && self.chain.mirror, "--mirror needs --upstream"),
             (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
             (embedded && self.chain.finality_depth.is_some(), "--finality.depth needs --upstream"),
@@ -172,8 +176,9 @@ impl Settings {
         Err(Error::InsecureBind { address, risk, remedy })
     }
 
-    pub(crate) fn upstream_urls(&self) -> Result<Vec<Url>, Error> {
-        urls("upstream", &self.chain.upstream, &["http", "https", "ws", "wss"])
+    /// The upstreams, or none for the embedded chain.
+    pub(crate) fn endpoints(&self) -> Result<Vec<Endpoint>, Error> {
+        self.chain.upstreams.endpoints()
     }
 
     /// The same as [`Self::service`], in front of upstreams that serve this chain, if there are any.

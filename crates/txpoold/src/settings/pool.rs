@@ -82,16 +82,16 @@ impl PoolSettings {
 
     pub(super) fn check(&self) -> Result<(), Error> {
         self.config().validate().map_err(|ConfigError(setting)| {
-            Error::Conflict(match setting {
-                Setting::PriceBump => "--txpool.pricebump must be above zero",
-                Setting::AccountSlots => "--txpool.accountslots must be above zero",
-                Setting::GlobalSlots => "--txpool.globalslots must be above zero",
-                Setting::AccountQueue => "--txpool.accountqueue must be above zero",
-                Setting::GlobalQueue => "--txpool.globalqueue must be above zero",
-                Setting::Lifetime => "--txpool.lifetime must be above zero",
-                Setting::LocalCap => "--txpool.localcap must be above zero",
-                Setting::LocalLifetime => "--txpool.locallifetime must be above zero",
-                Setting::BlobCap => "--blobpool.datacap must be above zero",
+            Error::Zero(match setting {
+                Setting::PriceBump => "txpool.pricebump",
+                Setting::AccountSlots => "txpool.accountslots",
+                Setting::GlobalSlots => "txpool.globalslots",
+                Setting::AccountQueue => "txpool.accountqueue",
+                Setting::GlobalQueue => "txpool.globalqueue",
+                Setting::Lifetime => "txpool.lifetime",
+                Setting::LocalCap => "txpool.localcap",
+                Setting::LocalLifetime => "txpool.locallifetime",
+                Setting::BlobCap => "blobpool.datacap",
             })
         })
     }

@@ -2,6 +2,9 @@
 //!
 //! `Mined` takes a receipt on the followed chain, and `Absent` takes [`evidence`]. What one node
 //! cannot establish is asked of the next, and otherwise stays unknown. Nothing is cached.
+//!
+//! A read-only node is asked for no hash until a block lists it, so there only the blocks or a rival
+//! can establish an absence.
 
 mod evidence;
 mod lookup;
@@ -92,6 +95,10 @@ impl Upstreams {
         let unindexed = cases.iter().filter_map(Case::awaited_block);
         let unindexed = unindexed.filter(|block| !asked_blocks.contains(block)).take(MAX_SEARCHES);
         read_block_receipts(node, &unindexed.collect(), &mut cases).await;
+        if !node.role.sends() {
+            // The search may have found the block that lists it.
+            read_receipts_by_hash(node, &mut cases).await;
+        }
 
         self.prove_absences(node, &mut cases).await;
         self.place_receipts(node, &mut cases).await;
@@ -111,14 +118,7 @@ impl Upstreams {
         });
         let blocks = counts.into_keys().collect();
         read_block_receipts(node, &blocks, cases).await;
-
-        let mut rest: Vec<_> = cases.iter_mut().filter(|case| case.receipt().is_none()).collect();
-        let hashes: Vec<_> = rest.iter().map(|case| case.sought.hash).collect();
-        for (case, answer) in
-            rest.iter_mut().zip(lookup::receipts_by_hash(node, &hashes, None).await)
-        {
-            case.answer = answer;
-        }
+        read_receipts_by_hash(node, cases).await;
         blocks
     }
 
@@ -169,15 +169,18 @@ impl Upstreams {
                 | (Evidence::Excluded { rival: rival @ Some(_) }, Answer::Failed) => {
                     case.location = Location::Absent { rival };
                 }
-                (Evidence::Witnesses { rival, witnesses }, Answer::Null) => {
+                (Evidence::Witnesses { rival, witnesses }, Answer::Null)
+                    if node.role.sends() || rival.is_some() =>
+                {
                     unproven.push((case, rival, witnesses));
                 }
                 _ => {}
             }
         }
         for batch in unproven.chunks_mut(PROOFS_A_BATCH) {
-            let hashes =
-                batch.iter().flat_map(|(case, _, all)| all.iter().chain([&case.sought.hash]));
+            let sought =
+                batch.iter().map(|(case, ..)| &case.sought.hash).filter(|_| node.role.sends());
+            let hashes = batch.iter().flat_map(|(_, _, witnesses)| witnesses).chain(sought);
             let hashes = Vec::from_iter(hashes.copied().collect::<BTreeSet<_>>());
             let newest = batch.iter().map(|(case, ..)| case.sought.used_by).max();
             let answers = lookup::receipts_by_hash(node, &hashes, newest).await;
@@ -185,7 +188,7 @@ impl Upstreams {
             let is_mined =
                 |hash| matches!(answers[hash], Answer::Found(it) if self.may_be_ours(&it));
             for (case, rival, witnesses) in batch {
-                case.answer = answers[&case.sought.hash];
+                case.answer = answers.get(&case.sought.hash).copied().unwrap_or(case.answer);
                 if matches!(case.answer, Answer::Null) && witnesses.iter().all(is_mined) {
                     case.location = Location::Absent { rival: *rival };
                 }
@@ -225,6 +228,16 @@ async fn rival_evidence(node: &Node, rival: TxHash, block: u64) -> Evidence {
         Evidence::Excluded { rival: Some(rival) }
     } else {
         Evidence::Witnesses { rival: Some(rival), witnesses: vec![rival] }
+    }
+}
+
+async fn read_receipts_by_hash(node: &Node, cases: &mut [Case]) {
+    let may_ask = |case: &Case| node.role.sends() || matches!(case.evidence, Evidence::Listed(_));
+    let mut open: Vec<_> =
+        cases.iter_mut().filter(|case| case.receipt().is_none() && may_ask(case)).collect();
+    let hashes: Vec<_> = open.iter().map(|case| case.sought.hash).collect();
+    for (case, answer) in open.iter_mut().zip(lookup::receipts_by_hash(node, &hashes, None).await) {
+        case.answer = answer;
     }
 }
 

@@ -16,6 +16,7 @@ use url::Url;
 
 pub(super) use self::socket::Sink;
 use self::socket::Socket;
+use super::endpoint::Endpoint;
 use super::redact::basic_token;
 use super::wire::{self, Envelope, Fault};
 
@@ -106,6 +107,7 @@ fn retry_after(value: &str) -> Option<Duration> {
 pub(super) struct Transport {
     url: Url,
     headers: HeaderMap,
+    proxy: Option<Url>,
     link: Link,
 }
 
@@ -115,10 +117,10 @@ enum Link {
 }
 
 impl Transport {
-    /// `None` unless `url` is a well-formed http(s) or ws(s) URL.
-    pub(super) fn new(url: &Url) -> Option<Self> {
+    /// `None` unless the URL is one of http(s) or ws(s).
+    pub(super) fn new(Endpoint { url, headers: given, proxy, .. }: &Endpoint) -> Option<Self> {
         let link = match url.scheme() {
-            "http" | "https" => Link::Http(http_client().ok()?),
+            "http" | "https" => Link::Http(http_client(proxy.as_ref()).ok()?),
             "ws" | "wss" => {
                 Link::WebSocket { current: Mutex::default(), connecting: Default::default() }
             }
@@ -127,15 +129,12 @@ impl Transport {
         let mut headers = HeaderMap::new();
         let agent = concat!("txpoold/", env!("CARGO_PKG_VERSION"));
         headers.insert(USER_AGENT, HeaderValue::from_static(agent));
-        if let Some(token) = basic_token(url) {
-            let mut value = HeaderValue::try_from(format!("Basic {token}")).ok()?;
-            value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
-        }
+        headers.extend(basic_auth(url).map(|value| (AUTHORIZATION, value)));
+        headers.extend(given.clone());
         let mut bare = url.clone();
         bare.set_username("").and(bare.set_password(None)).ok()?;
         bare.set_fragment(None);
-        Some(Self { url: bare, headers, link })
+        Some(Self { url: bare, headers, proxy: proxy.clone(), link })
     }
 
     pub(super) const fn can_subscribe(&self) -> bool {
@@ -148,7 +147,7 @@ impl Transport {
         if let Link::WebSocket { current, connecting } = &self.link {
             let _alone = connecting.lock().await;
             if !current.lock().as_ref().is_some_and(|socket| socket.is_open()) {
-                let socket = Socket::open(&self.url, &self.headers).await?;
+                let socket = Socket::open(&self.url, &self.headers, self.proxy.as_ref()).await?;
                 *current.lock() = Some(Arc::new(socket));
             }
         }
@@ -227,14 +226,23 @@ async fn read(mut response: reqwest::Response) -> Result<Vec<Envelope>, Failure>
 
 /// Keys and transactions go to the URL that was given, so redirects and the environment's proxies
 /// are not followed.
-fn http_client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder()
+fn http_client(proxy: Option<&Url>) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(ClientConfig::clone(&TLS))
         .http1_only()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
-        .pool_max_idle_per_host(32)
-        .build()
+        .pool_max_idle_per_host(32);
+    match proxy {
+        Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?).build(),
+        None => builder.build(),
+    }
+}
+
+fn basic_auth(url: &Url) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(format!("Basic {}", basic_token(url)?)).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 /// A long message is read off the async threads.

@@ -9,20 +9,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream};
-use http::HeaderMap;
+use http::{HeaderMap, Uri};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
+use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message};
-use tokio_tungstenite::{Connector, connect_async_tls_with_config};
+use tokio_tungstenite::{Connector, client_async_tls_with_config};
 use tokio_util::task::AbortOnDropHandle;
+use tower::ServiceExt;
 use url::Url;
 
-use super::{Failure, MAX_REPLY, TLS, decode};
+use super::{Failure, MAX_REPLY, TLS, basic_auth, decode};
+use crate::upstream::redact;
 use crate::upstream::wire::Envelope;
 
 /// Besu takes frames of 1 MiB at most, but messages of several, as a blob transaction needs.
@@ -57,7 +62,11 @@ pub(super) fn closed() -> Failure {
 }
 
 impl Socket {
-    pub(super) async fn open(url: &Url, headers: &HeaderMap) -> Result<Self, Failure> {
+    pub(super) async fn open(
+        url: &Url,
+        headers: &HeaderMap,
+        proxy: Option<&Url>,
+    ) -> Result<Self, Failure> {
         let failure = |error| match error {
             Error::Http(response) => Failure::of_status(response.status(), response.headers()),
             other => Failure::unreachable(&other),
@@ -68,7 +77,8 @@ impl Socket {
             .max_message_size(Some(MAX_REPLY))
             .max_frame_size(Some(MAX_REPLY));
         let tls = Some(Connector::Rustls(TLS.clone()));
-        let connecting = connect_async_tls_with_config(request, Some(limits), true, tls);
+        let connecting =
+            client_async_tls_with_config(request, dial(url, proxy).await?, Some(limits), tls);
         let (mut writer, mut reader) = connecting.await.map_err(failure)?.0.split();
 
         let (outgoing, mut queue) = mpsc::channel(64);
@@ -132,6 +142,25 @@ impl Socket {
         self.outgoing.send(message).await.map_err(|_| closed())?;
         receiver.await.unwrap_or(Err(Failure::Disconnected))
     }
+}
+
+/// A connection to `url`'s host, or a tunnel to it.
+async fn dial(url: &Url, proxy: Option<&Url>) -> Result<TcpStream, Failure> {
+    let origin =
+        |url| redact::origin(url).parse::<Uri>().map_err(|error| Failure::unreachable(&error));
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let stream = match proxy {
+        None => tcp.oneshot(origin(url)?).await.map_err(|error| Failure::unreachable(&error))?,
+        Some(proxy) => {
+            let tunnel = basic_auth(proxy)
+                .into_iter()
+                .fold(Tunnel::new(origin(proxy)?, tcp), Tunnel::with_auth);
+            tunnel.oneshot(origin(url)?).await.map_err(|error| Failure::unreachable(&error))?
+        }
+    };
+    Ok(stream.into_inner())
 }
 
 fn frames(text: String) -> impl Iterator<Item = Message> {
