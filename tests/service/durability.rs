@@ -48,7 +48,7 @@ async fn compaction_keeps_what_is_live() {
 }
 
 #[tokio::test]
-async fn either_signal_ends_it_cleanly_and_remotes_return_once() {
+async fn either_signal_ends_it_cleanly_and_acknowledged_remotes_outlive_a_kill() {
     for signal in [Signal::INT, Signal::TERM] {
         let daemon = Daemon::start(&["--txpool.nolocals"]).await;
         daemon.send_all(&transfers(&funded(0), 0..3)).await;
@@ -59,7 +59,7 @@ async fn either_signal_ends_it_cleanly_and_remotes_return_once() {
 
         let daemon = setup.start().await;
         assert_eq!(daemon.counts().await, (3, 0));
-        assert_eq!(daemon.kill().await.start().await.counts().await, (0, 0));
+        assert_eq!(daemon.kill().await.start().await.counts().await, (3, 0));
     }
 }
 

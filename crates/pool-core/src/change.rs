@@ -63,6 +63,8 @@ pub enum Reason {
     Removed,
     /// The block that held it left the chain.
     Reorg,
+    /// Its nonce is used on chain, and no node has yet said by which transaction.
+    OutcomeUnknown,
 }
 
 impl Reason {

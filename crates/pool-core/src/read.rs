@@ -137,6 +137,11 @@ impl Pool {
         self.senders.get(sender).map(|sender| sender.run_end)
     }
 
+    /// How many of `sender`'s transactions are outside its pending run.
+    pub fn queued_of(&self, sender: &Address) -> usize {
+        self.senders.get(sender).map_or(0, |it| it.count - (it.run_end - it.account.nonce) as usize)
+    }
+
     /// Whether `sender` has something pooled, and is local.
     pub fn is_local(&self, sender: &Address) -> bool {
         self.senders.get(sender).is_some_and(|sender| sender.local)

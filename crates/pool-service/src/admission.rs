@@ -1,279 +1,430 @@
-//! Admitting checked transactions in order, with the lock let go whenever something has to be read.
+//! Admits checked transactions in order. A synchronous state machine: it goes as far as it can under
+//! the lock, and then says what it needs.
 //!
-//! A pooled sender needs no read. A stranger's account is read at the pool's head, and again if the
-//! head has moved meanwhile. Behind an upstream, no send is refused for its funds or its nonce before
-//! the upstream has been asked for a newer head.
+//! A pooled sender needs no read. An unknown sender's account is read at the pool's head, and again if
+//! a block touches it meanwhile. Behind upstreams, no send is refused for its funds or its nonce before
+//! they have been asked for a newer head. Blobs are verified and stored only once all else has passed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_eips::BlockNumHash;
-use alloy_primitives::Address;
 use alloy_primitives::map::AddressMap;
+use alloy_primitives::{Address, TxHash};
 use itertools::Itertools;
-use pool_core::{Account, Origin, Refusal, Time, Tx};
-use state_adapter::{Priority, SourceError};
+use pool_core::{Account, Origin, Refusal, Saved, Sidecar, Time, Tx};
+use state_adapter::SourceError;
 
-use crate::intake::{Checked, Outcome, reject};
-use crate::journal::Ticket;
-use crate::sharing::Basis;
+use crate::blobs::Pin;
+use crate::chain_sync::ReadAt;
+use crate::cluster::Proposal;
+use crate::error::{Rejected, SendError};
+use crate::reservations::{Accepted, FirstAnswer, Wait, waits};
 use crate::state::State;
-use crate::{Rejected, SendError, Service};
 
-/// How long a send waits for the pool to apply a head that has been seen.
-const HEAD_WAIT: Duration = Duration::from_secs(3);
-/// After this many reads that a new head overtook, a reading is used and refreshed afterwards. Else a
-/// chain that is faster than its upstream would admit no new sender.
-const MAX_REREADS: usize = 2;
+/// After this many reads, one that a block has overtaken is used, and refreshed afterwards. Else a
+/// sender who is in every block of a fast chain could never send.
+const MAX_READS: usize = 3;
 /// Bounds how long one batch holds the lock.
 const ADMISSIONS_PER_LOCK: usize = 256;
 
-impl Service {
-    /// Admits `checked` in order.
-    pub(crate) async fn admit(
-        &self,
-        checked: &[Result<Checked, Rejected>],
-        origin: Origin,
-        purpose: Purpose,
-    ) -> Admitted {
-        let mut admission = Admission {
-            origin,
-            purpose,
-            outcomes: Vec::with_capacity(checked.len()),
-            deferred: Vec::new(),
-            reading: None,
-            reads: 0,
-            // The mirror is not worth a call: what it misses, it sees again or sees mined.
-            looked_again: origin == Origin::Mirror || self.source.submitters().borrow().is_empty(),
-        };
-        loop {
-            let rest = &checked[admission.outcomes.len()..];
-            let blocked = self.journal.health().err().map(SendError::from);
-            let (now, limit) = (self.now(), self.config.max_unsynced_bytes);
-            let (pause, ticket) = self.write(|state| {
-                let blocked = blocked.or((state.outbox.bytes > limit).then_some(SendError::Busy));
-                (admission.advance(state, rest, blocked, now), state.outbox.ticket())
-            });
-            let rest = &checked[admission.outcomes.len()..];
-            match pause {
-                Pause::Done => {
-                    let Admission { outcomes, deferred, .. } = admission;
-                    return Admitted { outcomes, ticket, deferred };
-                }
-                Pause::Breathe => {}
-                Pause::Read { strangers, at } => {
-                    admission.reads += 1;
-                    admission.reading = Some(self.read(strangers, at, Priority::Sheddable).await);
-                }
-                Pause::LookAgain => {
-                    admission.looked_again = true;
-                    admission.reading = Some(Box::pin(self.read_afresh(rest)).await);
-                }
-            }
-        }
-    }
+pub(crate) type SendResult = Result<TxHash, Rejected>;
 
-    /// Reads `senders` at the pool's head `at`, or in a catch-up, where that is `None`, at the tip.
-    async fn read(
-        &self,
-        senders: Vec<Address>,
-        at: Option<BlockNumHash>,
-        priority: Priority,
-    ) -> Reading {
-        let unknown_tip = || SourceError::Unavailable("no upstream has told its head".into());
-        let accounts = match at.or_else(|| self.source.tip()) {
-            Some(block) => self.source.accounts(&senders, block, priority).await,
-            None => Err(unknown_tip()),
-        };
-        Reading {
-            at,
-            accounts: accounts.map(|accounts| senders.into_iter().zip(accounts).collect()),
-        }
-    }
-
-    /// Reads the senders of `rest` at the newest block there is, which may hold a top-up.
-    async fn read_afresh(&self, rest: &[Result<Checked, Rejected>]) -> Reading {
-        let tip = match self.source.look_for_tip().await {
-            Ok(tip) => tip,
-            Err(error) => return Reading { at: None, accounts: Err(error) },
-        };
-        let mut following = self.following.subscribe();
-        let applied =
-            following.wait_for(|now| now.catching_up.is_some() || now.head.number >= tip.number);
-        let _ = tokio::time::timeout(HEAD_WAIT, applied).await;
-
-        let head = self.head();
-        let at = (head.number >= tip.number).then(|| BlockNumHash::new(head.number, head.hash));
-        let senders = rest.iter().flatten().map(|checked| checked.tx.sender()).unique().collect();
-        self.read(senders, at, Priority::Essential).await
-    }
+/// A transaction that has passed every check that needs no account.
+pub(crate) struct Candidate {
+    pub(crate) tx: Arc<Tx>,
+    /// Until its proofs are verified.
+    pub(crate) sidecar: Option<Box<Sidecar>>,
 }
 
-/// Accounts as of the pool's head `at`, or as of a later block if that is `None`.
-struct Reading {
-    at: Option<BlockNumHash>,
-    accounts: Result<AddressMap<Account>, SourceError>,
+/// Where a candidate has ended up.
+pub(crate) enum Placed {
+    Done(SendResult),
+    /// It is reserved, by this send or another.
+    Waiting(TxHash, FirstAnswer),
+    /// It is the cluster's to decide.
+    Proposed,
 }
 
-impl Reading {
-    const fn is_pinned(&self) -> bool {
-        self.at.is_some()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Admit,
-    /// Only to learn each verdict, as if the others of the batch were not there.
-    Rehearse,
-    /// To rehearse for a local, whose admission is the cluster's, and to admit a remote.
-    Share,
-}
-
-pub(crate) struct Admitted {
-    pub(crate) outcomes: Vec<Outcome>,
-    /// The commit that will cover them.
-    pub(crate) ticket: Ticket,
-    /// Those left to the cluster, each with its place in `outcomes`.
-    pub(crate) deferred: Vec<(usize, (Arc<Tx>, Basis))>,
-}
-
-/// One batch on its way into the pool.
-struct Admission {
-    origin: Origin,
-    purpose: Purpose,
-    outcomes: Vec<Outcome>,
-    deferred: Vec<(usize, (Arc<Tx>, Basis))>,
-    reading: Option<Reading>,
-    reads: usize,
-    /// Whether the batch has had its one look for a newer head.
-    looked_again: bool,
+/// What holds for the service as an admission takes the lock.
+pub(crate) struct Conditions {
+    pub(crate) now: Time,
+    /// Why nothing new can be accepted.
+    pub(crate) blocked: Option<SendError>,
+    /// How long a send may wait for these upstreams, unless none may.
+    pub(crate) wait: Option<(Duration, Arc<[String]>)>,
+    pub(crate) is_clustered: bool,
 }
 
 /// Why an admission lets go of the lock.
-enum Pause {
+pub(crate) enum Need {
+    /// It has placed all that it was given.
+    Nothing,
+    /// It has held the lock for long enough.
+    Pause,
+    /// Call [`Admission::read`] with these accounts, `at` that block or with `None` at the nodes' tip.
+    Accounts { senders: Vec<Address>, at: Option<ReadAt>, has_fallback: bool },
+    /// Call [`Admission::saw_tip`] with the nodes' newest block.
+    Tip,
+    /// Call [`Admission::stored_blobs`] once these are verified and stored.
+    Blobs(Arc<Tx>, Box<Sidecar>),
+    /// Wait for the answer to an earlier send of the same sender.
+    Answer(FirstAnswer),
+    /// Call [`Admission::decided`] with the cluster's verdicts on these, each with its place.
+    Cluster(Vec<(usize, Proposal)>),
+}
+
+struct Reading {
+    at: ReadAt,
+    accounts: AddressMap<Account>,
+}
+
+/// How far an admission has gone to make sure that no newer block would change a refusal.
+#[derive(Clone, Copy)]
+enum SecondLook {
+    NotTaken,
+    Found(BlockNumHash),
     Done,
-    Breathe,
-    Read { strangers: Vec<Address>, at: Option<BlockNumHash> },
-    LookAgain,
+}
+
+/// A sender's account as a send is judged on it.
+struct View {
+    account: Account,
+    at: ReadAt,
+    /// Whether it is the pool's own copy, the history's, or neither.
+    source: Source,
+}
+
+#[derive(PartialEq, Eq)]
+enum Source {
+    Reading,
+    Pool,
+    History,
+}
+
+/// The transactions of one request on their way into the pool.
+pub(crate) struct Admission {
+    origin: Origin,
+    candidates: Vec<Result<Candidate, Rejected>>,
+    placed: Vec<Placed>,
+    /// How many of the candidates are to be placed for now.
+    end: usize,
+    reading: Option<Result<Reading, SourceError>>,
+    reads: usize,
+    second_look: SecondLook,
+    /// A request waits for the nodes once, from the first time that it has to.
+    deadline: Option<Time>,
+    proposals: Vec<(usize, Proposal)>,
+    /// Keep the sidecars on disk until the pool has a claim on them.
+    pins: Vec<Pin>,
 }
 
 impl Admission {
-    fn advance(
-        &mut self,
-        state: &mut State,
-        rest: &[Result<Checked, Rejected>],
-        blocked: Option<SendError>,
-        now: Time,
-    ) -> Pause {
-        let head = BlockNumHash::new(state.pool.head().number, state.pool.head().hash);
-        let overtaken = |reading: &Reading| reading.at.is_some_and(|at| at != head);
-        if self.reads <= MAX_REREADS {
-            self.reading.take_if(|reading| overtaken(reading));
+    pub(crate) fn new(origin: Origin, candidates: Vec<Result<Candidate, Rejected>>) -> Self {
+        Self {
+            origin,
+            placed: Vec::with_capacity(candidates.len()),
+            candidates,
+            end: 0,
+            reading: None,
+            reads: 0,
+            second_look: SecondLook::Done,
+            deadline: None,
+            proposals: Vec::new(),
+            pins: Vec::new(),
         }
-        for (index, item) in rest.iter().enumerate() {
-            if index == ADMISSIONS_PER_LOCK {
-                return Pause::Breathe;
+    }
+
+    /// Lets `count` more be placed. `may_lag` tells whether the chain may have blocks not yet heard of.
+    pub(crate) fn allow(&mut self, count: usize, may_lag: bool) {
+        self.end = self.candidates.len().min(self.end + count);
+        (self.reading, self.reads) = (None, 0);
+        // A mirrored transaction that is refused is seen again or seen mined, so it is worth no call.
+        let looks = may_lag && self.origin == Origin::Rpc;
+        self.second_look = if looks { SecondLook::NotTaken } else { SecondLook::Done };
+    }
+
+    pub(crate) fn has_blobs(&self) -> bool {
+        self.rest().any(|tx| tx.has_blobs())
+    }
+
+    pub(crate) fn placed(&mut self) -> &mut [Placed] {
+        &mut self.placed
+    }
+
+    pub(crate) fn into_placed(self) -> Vec<Placed> {
+        self.placed
+    }
+
+    pub(crate) fn advance(&mut self, state: &mut State, conditions: &Conditions) -> Need {
+        for _ in 0..ADMISSIONS_PER_LOCK {
+            let next = self.candidates[..self.end].get(self.placed.len());
+            // Whether blobs are worth verifying depends on what comes before them.
+            let is_due = next.is_none_or(|next| next.as_ref().is_ok_and(|it| it.sidecar.is_some()));
+            if is_due && !self.proposals.is_empty() {
+                return Need::Cluster(std::mem::take(&mut self.proposals));
             }
-            let outcome = match (item, &blocked) {
-                (Err(rejected), _) => Err(rejected.clone()),
-                (Ok(Checked { tx, .. }), Some(error))
-                    if state.pool.by_hash(&tx.hash()).is_none() =>
-                {
-                    Err(reject(tx.hash(), error.clone()))
+            let placed = match next {
+                None => return Need::Nothing,
+                Some(Err(rejected)) => Placed::Done(Err(rejected.clone())),
+                Some(Ok(Candidate { tx, .. })) => {
+                    let (tx, hash) = (tx.clone(), tx.hash());
+                    match self.place(tx, state, conditions) {
+                        Ok(placed) => placed,
+                        Err(Stop::Needs(need)) => return need,
+                        Err(Stop::Fails(error)) => Placed::Done(Err(Rejected::of(hash, error))),
+                    }
                 }
-                (Ok(Checked { tx, .. }), _) => match self.admit_one(state, tx, head, now) {
-                    Ok(Verdict::Admitted) => Ok(tx.hash()),
-                    Ok(Verdict::Deferred(basis)) => {
-                        self.deferred.push((self.outcomes.len(), (tx.clone(), basis)));
-                        Ok(tx.hash())
-                    }
-                    Ok(Verdict::NeedsAccount) => {
-                        return Self::ask_for_accounts(state, &rest[index..], head);
-                    }
-                    Ok(Verdict::NeedsNewerHead) => return Pause::LookAgain,
-                    Err(error) => Err(reject(tx.hash(), error)),
-                },
             };
-            self.outcomes.push(outcome);
+            self.placed.push(placed);
         }
-        Pause::Done
+        Need::Pause
     }
 
-    fn ask_for_accounts(
-        state: &State,
-        rest: &[Result<Checked, Rejected>],
-        head: BlockNumHash,
-    ) -> Pause {
-        let level = state.catching_up.is_none();
-        let senders = rest.iter().flatten().map(|checked| checked.tx.sender());
-        let strangers = senders.filter(|sender| !level || state.pool.account(sender).is_none());
-        Pause::Read { strangers: strangers.unique().collect(), at: level.then_some(head) }
+    pub(crate) fn read(&mut self, reading: Result<(ReadAt, AddressMap<Account>), SourceError>) {
+        self.reads += 1;
+        self.reading = Some(reading.map(|(at, accounts)| Reading { at, accounts }));
     }
 
-    fn admit_one(
-        &self,
+    pub(crate) fn saw_tip(&mut self, tip: Result<BlockNumHash, SourceError>) {
+        self.second_look = tip.as_ref().map_or(SecondLook::Done, |tip| SecondLook::Found(*tip));
+        self.reading = tip.err().map(Err).or(self.reading.take());
+    }
+
+    pub(crate) fn stored_blobs(&mut self, stored: Result<Pin, Rejected>) {
+        match stored {
+            Ok(pin) => self.pins.push(pin),
+            Err(rejected) => self.placed.push(Placed::Done(Err(rejected))),
+        }
+    }
+
+    /// Fails the next candidate, whose need cannot be met.
+    pub(crate) fn give_up(&mut self, error: SendError) {
+        let hash = self.rest().next().map(Tx::hash);
+        self.placed.push(Placed::Done(Err(Rejected { hash, error })));
+    }
+
+    pub(crate) fn decided(&mut self, place: usize, placed: Placed) {
+        self.placed[place] = placed;
+    }
+
+    fn place(
+        &mut self,
+        tx: Arc<Tx>,
         state: &mut State,
-        tx: &Arc<Tx>,
-        head: BlockNumHash,
-        now: Time,
-    ) -> Result<Verdict, SendError> {
+        conditions: &Conditions,
+    ) -> Result<Placed, Stop> {
+        let (hash, key, now) = (tx.hash(), tx.key(), conditions.now);
+        if self.origin == Origin::Mirror && state.pool.pool().is_reserved(key) {
+            return Err(Refusal::AlreadyKnown.into());
+        }
+        if let Some(answer) = state.reservations.answer_to(&tx) {
+            return Ok(Placed::Waiting(hash, answer));
+        }
+        let is_pooled = state.pool.pool().by_hash(&hash).is_some();
+        if let Some(error) = conditions.blocked.clone().filter(|_| !is_pooled) {
+            return Err(Stop::Fails(error));
+        }
+        let View { account, at, source } = self.view_of(&tx, state)?;
+        if source == Source::Reading {
+            state.sync.observe(&mut state.pool, (key.sender, account), at, now);
+        }
+
+        let local = state.pool.will_be_local(&key.sender, self.origin);
+        let is_shared = conditions.is_clustered && local && self.origin == Origin::Rpc;
+        let wait = self.wait(conditions);
+        let reserves = wait.is_some() && !is_shared && {
+            let follows =
+                state.pool.pool().last_reserved(&key.sender).is_some_and(|it| it + 1 == key.nonce);
+            waits(&state.pool, &tx, account, follows)
+        };
+        let is_behind_reserved = !reserves || state.pool.pool().is_reserved(key);
+        if is_behind_reserved
+            && !is_shared
+            && !is_pooled
+            && self.origin == Origin::Rpc
+            && let Some(answer) = state.reservations.answer_before(key)
+        {
+            self.start_waiting(wait.as_ref());
+            return Err(Stop::Needs(Need::Answer(answer)));
+        }
+
+        let has_unverified_blobs = self.next_sidecar().is_some();
+        let adds = !is_shared && !reserves && !has_unverified_blobs;
+        let is_new = state.pool.pool().account(&key.sender).is_none();
+        let verdict = match adds {
+            true => state.pool.add(tx.clone(), self.origin, account, now),
+            false => state.pool.check(&tx, self.origin, account),
+        };
+        if let Err(refusal) = verdict {
+            self.confirm(&refusal, (&source, at), state)?;
+            // Other replicas may have written what would change the verdict.
+            if !is_shared || has_unverified_blobs {
+                return Err(refusal.into());
+            }
+        }
+        if let Some(sidecar) = self.next_sidecar_mut().and_then(Option::take) {
+            return Err(Stop::Needs(Need::Blobs(tx, sidecar)));
+        }
+
+        let accepted =
+            Accepted { saved: Saved { tx, origin: self.origin, local }, account, read_at: at };
+        if is_shared {
+            self.start_waiting(wait.as_ref());
+            let is_current = state.sync.holds(&key.sender, at) && source == Source::Reading;
+            let proposal = Proposal::add(
+                accepted,
+                is_current.then(|| state.sync.at_head().block),
+                wait.is_some(),
+            );
+            self.proposals.push((self.placed.len(), proposal));
+            return Ok(Placed::Proposed);
+        }
+        if let Some(wait) = wait.filter(|_| reserves) {
+            self.start_waiting(Some(&wait));
+            return Ok(Placed::Waiting(
+                hash,
+                state.reservations.reserve(&mut state.pool, accepted, wait),
+            ));
+        }
+        if is_new {
+            state.sync.joined(&mut state.pool, key.sender, at);
+        }
+        Ok(Placed::Done(Ok(hash)))
+    }
+
+    /// The account to judge `tx` on: as it was read, else the pool's copy, else in an outage the history's.
+    fn view_of(&self, tx: &Tx, state: &State) -> Result<View, Stop> {
         let sender = tx.sender();
-        let pooled = state.pool.account(&sender);
-        let accounts = self.reading.as_ref().map(|reading| reading.accounts.as_ref());
-        let read = accounts.and_then(|accounts| accounts.ok()?.get(&sender).copied());
-        let unreadable = accounts.and_then(Result::err);
-        let account = match (read, pooled, unreadable) {
-            (Some(account), ..) => account,
-            // In a catch-up the pool's copy is old, so it serves only if no newer can be had.
-            (None, Some(account), _) if state.catching_up.is_none() || unreadable.is_some() => {
-                account
-            }
-            (None, None, Some(error)) => return Err(error.clone().into()),
-            _ => return Ok(Verdict::NeedsAccount),
+        let (reading, failure) = match &self.reading {
+            Some(reading) => (reading.as_ref().ok(), reading.as_ref().err()),
+            None => (None, None),
         };
-        let as_of_head = self.reading.as_ref().is_some_and(|reading| reading.at == Some(head));
-        let outdated =
-            self.reading.as_ref().is_some_and(|reading| reading.is_pinned() && !as_of_head);
-        if pooled.is_some_and(|copy| copy != account) && !outdated {
-            let changes = state.pool.update_balance(sender, account, now);
-            state.record(changes);
-            state.log_account(sender);
+        let usable = reading.filter(|it| {
+            it.at.is_elsewhere() || state.sync.holds(&sender, it.at) || self.reads >= MAX_READS
+        });
+        let mut view =
+            match (usable.and_then(|it| Some((*it.accounts.get(&sender)?, it.at))), failure) {
+                (Some((account, at)), _) => View { account, at, source: Source::Reading },
+                _ if let Some(account) = state.pool.pool().account(&sender)
+                    && (failure.is_some() || !self.needs_read(&sender, state)) =>
+                {
+                    return Ok(View {
+                        account,
+                        at: state.sync.copy_read_at(&sender),
+                        source: Source::Pool,
+                    });
+                }
+                (_, Some(SourceError::Unavailable(_)))
+                    if let Some(account) = state.pool.history().account(sender)
+                        && self.origin == Origin::Rpc =>
+                {
+                    let used_at = state.pool.history().last_used(sender).and_then(|it| it.used_at);
+                    let block = BlockNumHash::new(
+                        used_at.unwrap_or(0).saturating_sub(1),
+                        Default::default(),
+                    );
+                    View { account, at: ReadAt::elsewhere(block), source: Source::History }
+                }
+                (_, Some(failure)) => return Err(Stop::Fails(failure.clone().into())),
+                (_, None) => {
+                    let at = state.sync.catching_up().is_none().then(|| state.sync.at_head());
+                    return Err(self.ask_for(|sender| self.needs_read(sender, state), at, state));
+                }
+            };
+        if !state.sync.holds(&sender, view.at)
+            && let Some(used) = state.pool.history().last_used(sender)
+        {
+            view.account.nonce = view.account.nonce.max(used.key.nonce + 1);
         }
-        let is_shared = self.purpose == Purpose::Share
-            && (state.pool.config().makes_local(&sender, self.origin)
-                || state.pool.is_local(&sender));
-        let verdict = match is_shared || self.purpose == Purpose::Rehearse {
-            true => state.pool.check(tx, self.origin, account).map(|()| None),
-            false => state.pool.add(tx.clone(), self.origin, account, now).map(Some),
-        };
-        match (verdict, unreadable) {
-            (Err(refusal), _) if refusal.depends_on_account() && !self.looked_again => {
-                return Ok(Verdict::NeedsNewerHead);
-            }
+        Ok(view)
+    }
+
+    fn needs_read(&self, sender: &Address, state: &State) -> bool {
+        state.pool.pool().account(sender).is_none()
+            || state.sync.catching_up().is_some()
+            || (self.origin == Origin::Rpc && !state.sync.is_fresh(sender))
+    }
+
+    /// Passes if `refusal` stands whatever the chain may have done since the sender's account was read.
+    fn confirm(
+        &mut self,
+        refusal: &Refusal,
+        (source, at): (&Source, ReadAt),
+        state: &State,
+    ) -> Result<(), Stop> {
+        if !refusal.depends_on_account() {
+            return Ok(());
+        }
+        if let Some(Err(failure)) = &self.reading {
             // The funds may well be there: say that we cannot tell, not that they are missing.
-            (Err(Refusal::InsufficientFunds(_)), Some(error)) => return Err(error.clone().into()),
-            _ if is_shared => {
-                let read_at = (read.is_some() && as_of_head).then_some(head.hash);
-                return Ok(Verdict::Deferred(Basis { account, height: head.number, read_at }));
+            let is_guess = matches!(refusal, Refusal::InsufficientFunds(_))
+                || (*source == Source::History && !matches!(refusal, Refusal::NonceTooLow { .. }));
+            return if is_guess { Err(Stop::Fails(failure.clone().into())) } else { Ok(()) };
+        }
+        match self.second_look {
+            SecondLook::NotTaken => Err(Stop::Needs(Need::Tip)),
+            SecondLook::Found(tip)
+                if *source != Source::Reading
+                    || (at.block != tip && at.block.number <= tip.number) =>
+            {
+                self.second_look = SecondLook::Done;
+                let head = state.sync.at_head();
+                Err(self.ask_for(
+                    |_| true,
+                    (head.block.number >= tip.number).then_some(head),
+                    state,
+                ))
             }
-            (Err(refusal), _) => return Err(refusal.into()),
-            (Ok(None), _) => return Ok(Verdict::Admitted),
-            (Ok(Some(changes)), _) => state.record(changes),
+            SecondLook::Found(_) | SecondLook::Done => Ok(()),
         }
-        if pooled.is_none() {
-            state.newcomers.iter_mut().for_each(|newcomers| newcomers.push(sender));
-        }
-        if read.is_some() && !as_of_head {
-            state.stale.extend([sender]);
-        }
-        Ok(Verdict::Admitted)
+    }
+
+    /// Asks for all the `wanted` senders of the candidates that are left, so that one read serves them.
+    fn ask_for(
+        &self,
+        wanted: impl Fn(&Address) -> bool,
+        at: Option<ReadAt>,
+        state: &State,
+    ) -> Stop {
+        let senders: Vec<_> = self.rest().map(Tx::sender).unique().filter(wanted).collect();
+        let has_fallback = !matches!(self.second_look, SecondLook::Done)
+            && senders.iter().all(|sender| state.pool.pool().account(sender).is_some());
+        Stop::Needs(Need::Accounts { senders, at, has_fallback })
+    }
+
+    /// The wait that a send would have if it were reserved now.
+    fn wait(&self, Conditions { now, wait, .. }: &Conditions) -> Option<Wait> {
+        let (longest, upstreams) = wait.as_ref().filter(|_| self.origin == Origin::Rpc)?;
+        let deadline = self.deadline.unwrap_or(*now + *longest);
+        (*now < deadline).then(|| Wait { upstreams: upstreams.clone(), deadline, is_shared: false })
+    }
+
+    fn start_waiting(&mut self, wait: Option<&Wait>) {
+        self.deadline = self.deadline.or(wait.map(|wait| wait.deadline));
+    }
+
+    fn rest(&self) -> impl Iterator<Item = &Tx> {
+        self.candidates[self.placed.len()..self.end].iter().flatten().map(|it| &*it.tx)
+    }
+
+    fn next_sidecar(&self) -> Option<&Sidecar> {
+        self.candidates.get(self.placed.len())?.as_ref().ok()?.sidecar.as_deref()
+    }
+
+    fn next_sidecar_mut(&mut self) -> Option<&mut Option<Box<Sidecar>>> {
+        Some(&mut self.candidates.get_mut(self.placed.len())?.as_mut().ok()?.sidecar)
     }
 }
 
-enum Verdict {
-    Admitted,
-    Deferred(Basis),
-    NeedsAccount,
-    NeedsNewerHead,
+/// Why a candidate is not placed in the pool.
+enum Stop {
+    Needs(Need),
+    Fails(SendError),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Fails(refusal.into())
+    }
 }

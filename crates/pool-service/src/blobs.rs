@@ -14,12 +14,10 @@ use alloy_primitives::TxHash;
 use alloy_primitives::map::B256Map;
 use c_kzg::KzgSettings;
 use parking_lot::Mutex;
-use pool_core::{Fork, Reason, Refusal, Rules, Sidecar, SidecarVersion, State as TxState, Tx};
+use pool_core::{Refusal, Rules, Sidecar, SidecarVersion, Tx};
+use state_adapter::blocking;
 use storage::{DiskError, sync_path};
 use tokio::sync::Semaphore;
-
-use crate::state::State;
-use crate::{SendError, Service, blocking};
 
 const FOLDER: &str = "sidecars";
 
@@ -47,8 +45,9 @@ impl BlobStore {
     pub(crate) fn open(data_folder: &Path) -> Result<Self, DiskError> {
         let folder = data_folder.join(FOLDER);
         let list = || {
-            fs::create_dir_all(&folder)?;
-            sync_path(data_folder)?;
+            if !folder.is_dir() {
+                fs::create_dir_all(&folder).and_then(|()| sync_path(data_folder))?;
+            }
             let mut files = B256Map::default();
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
@@ -91,11 +90,11 @@ impl BlobStore {
         Ok(pin)
     }
 
-    /// The stored transaction in its network form, with the proofs that `fork` expects.
-    fn read(&self, tx: &Tx, fork: Fork) -> io::Result<Vec<u8>> {
+    /// The stored transaction in its network form, with the proofs that `rules` expect.
+    fn read(&self, tx: &Tx, rules: Rules) -> io::Result<Vec<u8>> {
         let raw = fs::read(self.path(&tx.hash()))?;
         match pool_core::decode(&raw).map_err(io::Error::other)? {
-            (_, Some(sidecar)) if !is_in_force(&sidecar, fork) => {
+            (_, Some(sidecar)) if !is_in_force(&sidecar, rules) => {
                 let converted = convert(sidecar).map_err(io::Error::other)?;
                 self.write(tx, converted).map(|(_, raw)| raw)
             }
@@ -103,7 +102,59 @@ impl BlobStore {
         }
     }
 
-    fn unpinned(&self) -> Vec<TxHash> {
+    /// Verifies `sidecar`'s proofs and stores it, in the version that `rules` expect.
+    pub(crate) async fn verify_and_keep(
+        self: Arc<Self>,
+        tx: Arc<Tx>,
+        sidecar: Sidecar,
+        rules: Rules,
+    ) -> Result<io::Result<Pin>, Refusal> {
+        let permit = self.provers.clone().acquire_owned().await;
+        blocking(move || {
+            let invalid = |cause: String| Refusal::InvalidProof { cause };
+            let hashes: Vec<_> = sidecar.versioned_hashes().collect();
+            sidecar.validate(&hashes, settings()).map_err(|error| invalid(error.to_string()))?;
+            let sidecar = match is_in_force(&sidecar, rules) {
+                true => sidecar,
+                false => convert(sidecar).map_err(|error| invalid(error.to_string()))?,
+            };
+            drop(permit);
+            Ok(self.write(&tx, sidecar).map(|(pin, _)| pin))
+        })
+        .await
+    }
+
+    /// `tx` as it travels between nodes: with its sidecar, if it came with one.
+    pub(crate) async fn network_form(
+        self: Arc<Self>,
+        tx: Arc<Tx>,
+        rules: Rules,
+    ) -> io::Result<Vec<u8>> {
+        if !tx.has_blobs() {
+            return Ok(tx.encoded());
+        }
+        blocking(move || {
+            let pin = self.files.lock().get(&tx.hash()).cloned();
+            pin.map_or_else(|| Ok(tx.encoded()), |_pin| self.read(&tx, rules))
+        })
+        .await
+    }
+
+    /// Deletes the sidecar of `hash`, unless it is pinned or `is_needed`.
+    pub(crate) fn remove(&self, hash: &TxHash, is_needed: impl FnOnce() -> bool) {
+        let mut files = self.files.lock();
+        if files.get(hash).is_some_and(|pin| Arc::strong_count(pin) > 1) || is_needed() {
+            return;
+        }
+        match fs::remove_file(self.path(hash)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                tracing::warn!(%hash, "a sidecar cannot be deleted: {error}");
+            }
+            _ => drop(files.remove(hash)),
+        }
+    }
+
+    pub(crate) fn unpinned(&self) -> Vec<TxHash> {
         let files = self.files.lock();
         files.iter().filter(|(_, pin)| Arc::strong_count(pin) == 1).map(|(hash, _)| *hash).collect()
     }
@@ -117,8 +168,9 @@ fn settings() -> &'static KzgSettings {
     c_kzg::ethereum_kzg_settings(0)
 }
 
-fn is_in_force(sidecar: &Sidecar, fork: Fork) -> bool {
-    sidecar.is_eip7594() == (fork.rules().sidecar == Some(SidecarVersion::CellProofs))
+/// Where it is not known which version the nodes expect, a sidecar stays as it was sent.
+fn is_in_force(sidecar: &Sidecar, rules: Rules) -> bool {
+    rules.sidecar().is_none_or(|it| sidecar.is_eip7594() == (it == SidecarVersion::CellProofs))
 }
 
 /// The same blobs with proofs of the other version.
@@ -128,83 +180,4 @@ fn convert(sidecar: Sidecar) -> Result<Sidecar, c_kzg::Error> {
     }
     BlobTransactionSidecar::try_from_blobs_with_settings(sidecar.into_blobs(), settings())
         .map(Into::into)
-}
-
-impl State {
-    /// Whether the transaction is pooled, or a reorg could make it so.
-    fn needs_sidecar(&self, hash: &TxHash) -> bool {
-        let may_return = self.ledger.get(hash).is_some_and(|fate| {
-            let used =
-                matches!(fate.state, TxState::Mined(_) | TxState::Dropped(Reason::NonceUsed));
-            used && !self.ledger.is_final(fate)
-        });
-        may_return || self.pool.by_hash(hash).is_some()
-    }
-}
-
-impl Service {
-    /// Verifies `sidecar`'s proofs and stores it, in the version that is in force.
-    pub(crate) async fn keep_sidecar(
-        self: &Arc<Self>,
-        tx: &Arc<Tx>,
-        sidecar: Sidecar,
-        rules: Rules,
-    ) -> Result<Pin, SendError> {
-        let turn = self.blobs.provers.clone().acquire_owned().await;
-        let (service, tx) = (self.clone(), tx.clone());
-        blocking(move || {
-            let invalid = |cause: String| Refusal::InvalidProof { cause };
-            let hashes: Vec<_> = sidecar.versioned_hashes().collect();
-            sidecar.validate(&hashes, settings()).map_err(|error| invalid(error.to_string()))?;
-            let sidecar = match is_in_force(&sidecar, rules.fork) {
-                true => sidecar,
-                false => convert(sidecar).map_err(|error| invalid(error.to_string()))?,
-            };
-            drop(turn);
-            let stored = service.blobs.write(&tx, sidecar);
-            stored
-                .map(|(pin, _)| pin)
-                .map_err(|error| SendError::BlobStoreDown(error.kind().to_string()))
-        })
-        .await
-    }
-
-    /// `tx` as it travels between nodes: with its sidecar, if it came with one.
-    pub async fn network_form(self: &Arc<Self>, tx: &Arc<Tx>) -> io::Result<Vec<u8>> {
-        if !tx.has_blobs() {
-            return Ok(tx.encoded());
-        }
-        let (service, tx, fork) = (self.clone(), tx.clone(), self.head().rules.fork);
-        blocking(move || {
-            let pin = service.blobs.files.lock().get(&tx.hash()).cloned();
-            pin.map_or_else(|| Ok(tx.encoded()), |_pin| service.blobs.read(&tx, fork))
-        })
-        .await
-    }
-
-    /// Deletes the sidecars that nothing needs.
-    pub(crate) async fn sweep_sidecars(self: &Arc<Self>) {
-        let mut unneeded = self.blobs.unpinned();
-        if unneeded.is_empty() {
-            return;
-        }
-        self.write_durably(|state| unneeded.retain(|hash| !state.needs_sidecar(hash))).await;
-        let service = self.clone();
-        blocking(move || {
-            for hash in unneeded {
-                let mut files = service.blobs.files.lock();
-                let pinned = files.get(&hash).is_some_and(|pin| Arc::strong_count(pin) > 1);
-                if pinned || service.state.lock().needs_sidecar(&hash) {
-                    continue;
-                }
-                match fs::remove_file(service.blobs.path(&hash)) {
-                    Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                        tracing::warn!(%hash, "a sidecar cannot be deleted: {error}");
-                    }
-                    _ => drop(files.remove(&hash)),
-                }
-            }
-        })
-        .await;
-    }
 }

@@ -1,14 +1,16 @@
 //! How a send, or the service itself, can fail.
 
+use std::sync::Arc;
+
 use alloy_primitives::TxHash;
 use pool_core::Refusal;
-use state_adapter::SourceError;
+use state_adapter::{NodeRefusal, SourceError};
 use storage::DiskError;
 
-use crate::{ClusterDown, JournalDown};
+use crate::journal::JournalDown;
 
-/// Why a send was not acknowledged. With every cause but `OutcomeUnknown`, nothing has changed and
-/// nobody has heard of the transaction.
+/// Why a send was not acknowledged. With every cause but `OutcomeUnknown`, nothing has changed, no
+/// subscriber has heard of the transaction, and no node has taken it.
 #[derive(
     Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames,
 )]
@@ -16,6 +18,9 @@ use crate::{ClusterDown, JournalDown};
 pub enum SendError {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// Every upstream refused it for a lasting reason. The message is the first one's.
+    #[error("{}", .0.message)]
+    UpstreamRefused(NodeRefusal),
     #[error("too many sends are waiting for the disk (--rpc.max-sends); retry shortly")]
     Busy,
     #[error("transaction not accepted, since its account cannot be checked: {0}")]
@@ -48,6 +53,23 @@ impl SendError {
 pub struct Rejected {
     pub hash: Option<TxHash>,
     pub error: SendError,
+}
+
+impl Rejected {
+    pub(crate) fn of(hash: TxHash, error: impl Into<SendError>) -> Self {
+        Self { hash: Some(hash), error: error.into() }
+    }
+}
+
+/// Why a replica cannot tell what the others have accepted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("etcd cannot be used: {0}")]
+pub struct ClusterDown(Arc<str>);
+
+impl ClusterDown {
+    pub fn new(cause: impl Into<Arc<str>>) -> Self {
+        Self(cause.into())
+    }
 }
 
 /// Why the service cannot start, or cannot go on.

@@ -8,12 +8,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use alloy_consensus::Transaction;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, B64, B128, TxHash};
 use parking_lot::RwLock;
-use pool_core::{Key, Origin, Reason, State, Step, Tx};
+use pool_core::{Key, Origin, Reason, Saved, State, Step, Tx};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
+
+use crate::history::{Outcome, Timeline};
 
 /// What an event takes in memory, with the transaction's fixed part, which it may be the last to hold.
 const EVENT_OVERHEAD: usize = 600;
@@ -26,6 +29,17 @@ pub enum Event {
     Block(BlockNumHash, Arc<RawValue>),
     /// The blocks above this height have left the chain.
     Reorg(u64),
+    /// For the relay alone: a send waits for the nodes' first answers.
+    Reserved(Submission),
+    /// For the relay alone: the send that waited at this key was refused.
+    Withdrawn(Key),
+}
+
+/// A transaction that clients must not hear of yet, and the upstreams whose answers it waits for.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub(crate) tx: Arc<Tx>,
+    pub(crate) upstreams: Arc<[String]>,
 }
 
 /// One step of one transaction.
@@ -35,8 +49,12 @@ pub struct TxEvent {
     pub key: Key,
     pub to: Option<Address>,
     pub state: State,
+    pub timeline: Timeline,
     /// `None` for news of a transaction that had already left the pool.
     pub detail: Option<Detail>,
+    reason: Option<Reason>,
+    /// Whether an upstream had accepted it before it was pooled.
+    pub(crate) was_accepted: bool,
 }
 
 /// What is known of a transaction while it is pooled, and as it leaves.
@@ -49,9 +67,38 @@ pub struct Detail {
 }
 
 impl TxEvent {
-    /// Whether the transaction's state is a new one.
+    pub(crate) fn of_pooled(Saved { tx, origin, local }: Saved, step: Step, state: State) -> Self {
+        Self {
+            hash: tx.hash(),
+            key: tx.key(),
+            to: tx.signed().to(),
+            state,
+            timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
+            detail: Some(Detail { tx, step, origin, local }),
+            reason: state.reason().or((step == Step::Returned).then_some(Reason::Reorg)),
+            was_accepted: false,
+        }
+    }
+
+    pub(crate) fn of_exit(saved: Saved, outcome: &Outcome) -> Self {
+        Self { timeline: outcome.timeline, ..Self::of_pooled(saved, Step::Left, outcome.state) }
+    }
+
+    /// The news that `outcome` has changed, for this `cause` if its state does not name one.
+    pub(crate) fn of_outcome(outcome: &Outcome, cause: Option<Reason>) -> Self {
+        let Outcome { hash, key, to, state, timeline, .. } = *outcome;
+        let reason = cause.or(state.reason());
+        Self { hash, key, to, state, timeline, detail: None, reason, was_accepted: false }
+    }
+
+    /// Whether the transaction's state is a new one. One that leaves with its outcome unknown keeps its
+    /// state until that is known.
     pub fn changes_state(&self) -> bool {
-        self.detail.as_ref().is_none_or(|detail| detail.step != Step::Adopted)
+        self.detail.as_ref().is_none_or(|detail| match detail.step {
+            Step::Adopted => false,
+            Step::Left => !self.state.is_pooled(),
+            Step::Arrived | Step::Returned | Step::Moved => true,
+        })
     }
 
     /// The transaction, if it has just become pending.
@@ -60,10 +107,20 @@ impl TxEvent {
         self.changes_state().then_some(&detail.tx)
     }
 
+    /// Whether it has left because the chain used its nonce.
+    pub(crate) const fn has_used_nonce(&self) -> bool {
+        matches!(self.state, State::Pending | State::Mined(_) | State::Dropped(Reason::NonceUsed))
+    }
+
     /// Why it is in its new state.
-    pub fn reason(&self) -> Option<Reason> {
-        let returned = self.detail.as_ref().is_some_and(|detail| detail.step == Step::Returned);
-        self.state.reason().or((returned && self.state.is_pooled()).then_some(Reason::Reorg))
+    pub const fn reason(&self) -> Option<Reason> {
+        self.reason
+    }
+}
+
+impl From<TxEvent> for Event {
+    fn from(event: TxEvent) -> Self {
+        Self::Tx(event)
     }
 }
 
@@ -73,7 +130,8 @@ impl Event {
             + match self {
                 Self::Tx(event) => event.detail.as_ref().map_or(0, |detail| detail.tx.size()),
                 Self::Block(_, header) => header.get().len(),
-                Self::Reorg(_) => 0,
+                Self::Reorg(_) | Self::Withdrawn(_) => 0,
+                Self::Reserved(submission) => submission.tx.size(),
             }
     }
 }
@@ -157,7 +215,7 @@ impl Events {
         let group = Arc::new(Group { first, events: events.into(), weight });
         let mut expired = Vec::new();
         let mut ring = self.ring.write();
-        // Room is made before the newcomer counts, so that one huge group does not push out what a
+        // Room is made before the new group counts, so that one huge group does not push out what a
         // prompt reader has yet to see.
         while ring.weight > self.capacity
             && let Some(oldest) = ring.groups.pop_front()
@@ -221,7 +279,7 @@ pub struct Subscriber {
     next: u64,
 }
 
-/// A batch of the stream.
+/// Consecutive events of the stream.
 #[derive(Debug)]
 pub struct EventBatch {
     group: Arc<Group>,

@@ -1,38 +1,50 @@
-//! The running pool: one mutex around the rules, and the intake, journal, events, fates and relay
-//! that make them a service.
+//! The running pool: one mutex around the rules, and the admission, chain sync, journal, history, events
+//! and relay that make them a service.
 //!
-//! Every operation on the pool leaves its changes in an outbox, in order. The journal's thread syncs
-//! the outbox, and only then publishes its events and lets replies go. Reads take the mutex briefly,
-//! or not at all, and may show what is not yet synced.
+//! What decides is a synchronous state machine under the mutex: `admission`, `reservations`,
+//! `chain_sync`, and the `tracked_pool` with its `history`. `sends`, `tasks` and `relay` do the reading
+//! and waiting that those ask for, and reach them only through the `context`.
+//!
+//! Every operation leaves its changes in an outbox, in order. The journal's thread syncs the outbox, and
+//! only then publishes its events and lets replies go. Reads take the mutex briefly, or not at all, and
+//! may show what is not yet synced.
 
+mod admin;
 mod admission;
 mod blobs;
-#[cfg(feature = "cluster")]
+mod chain_sync;
 mod cluster;
+mod config;
+mod context;
+mod deliveries;
 mod error;
 mod events;
-mod follow;
-mod intake;
+mod history;
 mod journal;
-mod ledger;
-mod maintain;
-mod orders;
-mod reads;
 mod relay;
+mod replica;
+mod reservations;
+mod running;
+mod sends;
 mod service;
-mod sharing;
-mod start;
 mod state;
+mod status;
+mod tasks;
+mod telemetry;
+mod tracked_pool;
 
-use state_adapter::blocking;
-
-pub use error::{Failure, Rejected, SendError};
-pub use events::{Cursor, CursorError, Detail, Event, EventBatch, Events, Subscriber, TxEvent};
-pub use intake::Sends;
+pub use admin::{Removal, Unconfirmed};
+pub use cluster::{Cluster, Entry, Heights, Judgement, Proposal, Replicated, Reservation, Verdict};
+pub use config::Config;
+pub use deliveries::{Delivery, DeliveryOutcome};
+pub use error::{ClusterDown, Failure, Rejected, SendError};
+pub use events::{
+    Cursor, CursorError, Detail, Event, EventBatch, Events, Submission, Subscriber, TxEvent,
+};
+pub use history::Timeline;
 pub use journal::{JournalDown, Store};
-pub use orders::{Removal, Unconfirmed};
-pub use reads::{AccountStatus, Blocker, NotReady, TxStatus};
-pub use relay::{Delivery, DeliveryOutcome};
-pub use service::{Config, Service};
-pub use sharing::{ClusterConfig, ClusterDown};
-pub use start::Running;
+pub use replica::{Age, ChainView, Replica, Subject};
+pub use running::Running;
+pub use sends::Sends;
+pub use service::{NotReady, Service};
+pub use status::{AccountStatus, Blocker, TxStatus};

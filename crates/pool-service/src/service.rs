@@ -1,204 +1,257 @@
-//! The service's shared parts, and the one way in which its state is changed.
+//! The running pool as its clients see it: sends, reads and an operator's orders.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use parking_lot::Mutex;
-use pool_core::{Head, RpcPolicy, Time};
-use state_adapter::{ChainSource, Progress};
-use tokio::sync::{Notify, Semaphore, watch};
-use tokio::time::Instant;
+use alloy_eips::BlockNumHash;
+use alloy_primitives::map::AddressSet;
+use alloy_primitives::{Address, TxHash};
+use pool_core::{Best, Head, Key, Page, Query, Reason, Snapshot, Totals, Tx};
+use state_adapter::{ChainSource, Progress, SourceError};
 
-use crate::Events;
-use crate::blobs::BlobStore;
-use crate::journal::Journal;
-use crate::sharing::{Cluster, ClusterConfig, ClusterDown};
-use crate::state::State;
+use crate::admin::{self, Removals};
+use crate::admission::SendResult;
+use crate::context::Context;
+use crate::deliveries::Delivery;
+use crate::error::ClusterDown;
+use crate::events::Events;
+use crate::journal::JournalDown;
+use crate::sends::Sends;
+use crate::status::{self, AccountStatus, TxStatus};
+use crate::telemetry;
 
-/// How long after the start a send may wait for the chain to be heard from.
-const FIRST_HEAD_WAIT: Duration = Duration::from_secs(3);
+/// How many transactions of a page are gathered while the pool is held once.
+const PAGE_SLICE: usize = 256;
+/// A page ends after this many slices that its filters left short.
+const MAX_SHORT_SLICES: usize = 20;
+const MAX_UNDELIVERED: usize = 1024;
 
-/// The settings of a service.
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub pool: pool_core::Config,
-    pub policy: RpcPolicy,
-    /// How often the journal is compacted.
-    pub rejournal: Duration,
-    /// How many settled fates are remembered: this many of locals, and as many of remotes.
-    pub history: usize,
-    /// The bytes of recent events that are kept for subscribers.
-    pub event_buffer: usize,
-    /// The most sends that may be under way at once.
-    pub max_sends: usize,
-    /// The most bytes of transactions that may wait for one sync.
-    pub max_unsynced_bytes: usize,
-    /// Whether to take in the upstreams' pending transactions.
-    pub mirror: bool,
-    pub cluster: Option<ClusterConfig>,
-}
-
-/// The pool's place on the chain, readable without the mutex.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Following {
-    pub(crate) head: Head,
-    pub(crate) catching_up: Option<Progress>,
-    /// Whether the chain has been heard from since the start.
-    pub(crate) heard: bool,
+/// Why the service should not be given traffic.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NotReady {
+    #[error(transparent)]
+    Journal(#[from] JournalDown),
+    #[error(transparent)]
+    Cluster(#[from] ClusterDown),
+    #[error("{0}")]
+    Chain(String),
+    #[error("no upstream is answering")]
+    NoUpstream,
+    #[error("catching up with the chain")]
+    CatchingUp,
 }
 
 /// A running transaction pool.
 pub struct Service {
-    pub(crate) config: Config,
-    pub(crate) state: Mutex<State>,
-    pub(crate) source: Arc<dyn ChainSource>,
-    pub(crate) cluster: Option<Cluster>,
-    pub(crate) journal: Journal,
-    pub(crate) blobs: BlobStore,
-    pub(crate) events: Arc<Events>,
-    pub(crate) following: watch::Sender<Following>,
-    pub(crate) stale_noted: Notify,
-    pub(crate) intake_permits: Semaphore,
-    pub(crate) send_seconds: metrics::Histogram,
-    /// Pending in the high half and queued in the low, so that one load gives a pair that was true.
-    counts: AtomicU64,
-    started: Instant,
+    context: Arc<Context>,
 }
 
 impl Service {
-    pub(crate) fn new(
-        config: Config,
-        source: Arc<dyn ChainSource>,
-        state: State,
-        journal: Journal,
-        blobs: BlobStore,
-        cluster: Option<Cluster>,
-    ) -> Self {
-        let following = Following { head: *state.pool.head(), catching_up: None, heard: false };
-        let service = Self {
-            state: Mutex::new(state),
-            source,
-            cluster,
-            journal,
-            blobs,
-            events: Arc::new(Events::new(config.event_buffer)),
-            following: watch::Sender::new(following),
-            stale_noted: Notify::new(),
-            intake_permits: Semaphore::new(config.max_sends.min(Semaphore::MAX_PERMITS)),
-            send_seconds: metrics::histogram!("txpool_send_seconds"),
-            counts: AtomicU64::new(0),
-            started: Instant::now(),
-            config,
-        };
-        service.write(|_| ());
-        service
+    pub(crate) const fn new(context: Arc<Context>) -> Self {
+        Self { context }
     }
 
-    /// Changes the state, and sees to all that follows from a change.
-    pub(crate) fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.lock();
-        // A change that broke off halfway must reach neither a client nor the journal.
-        let result = catch_unwind(AssertUnwindSafe(|| change(&mut state)))
-            .unwrap_or_else(|_| std::process::abort());
-        let totals = state.pool.totals();
-        self.counts.store((totals.pending as u64) << 32 | totals.queued as u64, Ordering::Release);
-        let (has_work, is_stale) = (!state.outbox.is_empty(), state.is_owed_a_refresh());
-        drop(state);
-        if has_work {
-            self.journal.nudge();
-        }
-        if is_stale {
-            self.stale_noted.notify_one();
-        }
-        result
+    /// Takes one raw transaction from a client, and returns its hash once a sync covers it.
+    pub async fn send(&self, raw: Vec<u8>) -> SendResult {
+        let mut sends = self.check(vec![raw]).await;
+        sends.admit(1).await;
+        sends.finish().await.swap_remove(0)
     }
 
-    /// Changes the state, and waits until a sync covers that and all before it.
-    pub(crate) async fn write_durably<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let (result, ticket) = self.write(|state| (change(state), state.outbox.ticket()));
-        self.journal.eventually_committed(ticket).await;
-        result
-    }
-
-    /// Shows the head to readers. Called under the mutex, so that none sees the pool ahead of it.
-    pub(crate) fn publish_head(&self, state: &State) {
-        let (head, catching_up) = (*state.pool.head(), state.catching_up);
-        self.following.send_replace(Following { head, catching_up, heard: true });
+    /// Does all the work on a client's raw transactions that needs neither an account nor the lock.
+    pub async fn check(&self, raws: Vec<Vec<u8>>) -> Sends<'_> {
+        Sends::check(&self.context, raws).await
     }
 
     /// How many transactions are pending, and how many queued. It takes no lock.
     pub fn counts(&self) -> (u64, u64) {
-        let counts = self.counts.load(Ordering::Acquire);
-        (counts >> 32, counts & u64::from(u32::MAX))
+        self.context.counts()
     }
 
     /// The newest block that the pool has applied.
     pub fn head(&self) -> Head {
-        self.following.borrow().head
+        self.context.head()
     }
 
     /// How far a catch-up has come, if one is under way.
     pub fn catching_up(&self) -> Option<Progress> {
-        self.following.borrow().catching_up
+        self.context.following().catching_up
     }
 
     pub fn events(&self) -> &Arc<Events> {
-        &self.events
+        self.context.events()
     }
 
     pub fn source(&self) -> &dyn ChainSource {
-        &*self.source
+        &**self.context.source()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.context.read(|state| state.pool.pool().totals())
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.context.read(|state| state.pool.pool().snapshot())
+    }
+
+    pub fn best(&self) -> Best {
+        self.context.read(|state| state.pool.pool().best())
     }
 
     /// The best transactions for a block, once a sync covers them: mining publishes them.
-    pub async fn best_durable(&self) -> pool_core::Best {
-        self.write_durably(|state| state.pool.best()).await
+    pub async fn best_durable(&self) -> Best {
+        self.context.write_durably(|state| state.pool.pool().best()).await
+    }
+
+    /// One page of the transactions that match `query`. The pool is held for a slice at a time.
+    pub fn page(&self, query: &Query) -> Page {
+        let (mut slice, mut page) = (query.clone(), Page::default());
+        let mut short_slices = 0;
+        loop {
+            slice.limit = PAGE_SLICE.min(query.limit - page.transactions.len());
+            let Page { transactions, next } =
+                self.context.read(|state| state.pool.pool().page(&slice));
+            short_slices += usize::from(transactions.len() < slice.limit);
+            page.transactions.extend(transactions);
+            (page.next, slice.after) = (next, next);
+            if next.is_none()
+                || page.transactions.len() >= query.limit
+                || short_slices == MAX_SHORT_SLICES
+            {
+                return page;
+            }
+        }
+    }
+
+    /// The pooled transaction of this hash.
+    pub fn pooled(&self, hash: &TxHash) -> Option<Arc<Tx>> {
+        self.context.read(|state| state.pool.pool().by_hash(hash).cloned())
+    }
+
+    /// `tx` as it travels between nodes: with its sidecar, if it came with one.
+    pub async fn network_form(&self, tx: &Arc<Tx>) -> io::Result<Vec<u8>> {
+        self.context.network_form(tx).await
+    }
+
+    /// The hash of the transaction that holds `key`, or else of the one remembered to have used it.
+    pub fn hash_at(&self, key: Key) -> Option<TxHash> {
+        self.context.read(|state| {
+            let mined = || state.pool.history().at(key).find(|it| it.is_mined()).map(|it| it.hash);
+            state.pool.pool().get(key).map(|(saved, _)| saved.tx.hash()).or_else(mined)
+        })
+    }
+
+    /// Whether `hash` waits for the nodes' first answers, and so must show in no read.
+    pub fn is_reserved(&self, hash: &TxHash) -> bool {
+        self.context.read(|state| state.reservations.has_hash(hash))
+    }
+
+    /// Whether a block that the pool once applied has since left the chain.
+    pub fn was_reorged(&self, block: BlockNumHash) -> bool {
+        block.number > self.head().number || self.source().was_reorged(block)
+    }
+
+    /// The nonce that the chain expects next of `address`.
+    pub async fn chain_nonce(&self, address: Address) -> Result<u64, SourceError> {
+        status::chain_nonce(&self.context, address).await
+    }
+
+    /// The nonce that `address` should give its next transaction.
+    pub async fn pending_nonce(&self, address: Address) -> Result<u64, SourceError> {
+        status::pending_nonce(&self.context, address).await
+    }
+
+    /// What the pool itself knows of a transaction. `None` if it was never pooled, or is forgotten.
+    pub fn transaction_status(&self, hash: &TxHash) -> Option<TxStatus> {
+        status::of_transaction(&self.context, hash, 0)
+    }
+
+    /// Like [`Self::transaction_status`], but it asks the nodes before it reports a gap.
+    pub async fn explain_transaction(&self, hash: &TxHash) -> Option<TxStatus> {
+        let status = self.transaction_status(hash)?;
+        if status.reason != Some(Reason::NonceGap) {
+            return Some(status);
+        }
+        let held_below = status::held_by_nodes(&self.context, status.key.sender).await;
+        status::of_transaction(&self.context, hash, held_below)
+    }
+
+    pub async fn account_status(&self, address: Address) -> Result<AccountStatus, SourceError> {
+        status::of_account(&self.context, address).await
+    }
+
+    /// What the pool itself knows of an account that has something pooled.
+    pub fn sender_status(&self, address: Address) -> Option<AccountStatus> {
+        status::of_sender(&self.context, address, 0)
+    }
+
+    /// An upstream's refusal of a pooled transaction that none has accepted.
+    pub fn refusal_of(&self, hash: &TxHash) -> Option<Delivery> {
+        let obstacle = self.context.read(|state| state.pool.deliveries().obstacle(hash).cloned());
+        obstacle.filter(|delivery| delivery.outcome.refusal().is_some())
+    }
+
+    /// The senders with a transaction that was submitted, and that no upstream has accepted.
+    pub fn undelivered_senders(&self) -> Vec<Address> {
+        self.context.read(|state| {
+            let pooled = state
+                .pool
+                .deliveries()
+                .undelivered()
+                .filter_map(|it| state.pool.pool().by_hash(it));
+            pooled.map(|tx| tx.sender()).take(MAX_UNDELIVERED).collect()
+        })
+    }
+
+    /// Removes a transaction for good. It can still be mined if it was relayed.
+    pub async fn remove(&self, hash: TxHash) -> Removals {
+        admin::remove(&self.context, hash).await
+    }
+
+    /// Removes all of a sender's transactions for good.
+    pub async fn remove_sender(&self, sender: Address) -> Removals {
+        admin::remove_sender(&self.context, sender).await
+    }
+
+    /// Sets the lowest tip of a remote until the next start, and drops the remotes under it.
+    pub async fn set_price_limit(&self, limit: u128) -> Removals {
+        admin::change(&self.context, |pool, now| pool.set_price_limit(limit, now)).await
+    }
+
+    /// Sets the senders that are local however they come, until the next start.
+    pub async fn set_locals(&self, locals: AddressSet) -> Removals {
+        admin::change(&self.context, |pool, now| pool.set_locals(locals, now)).await
+    }
+
+    /// Whether it follows a live chain, can write its journal, and is in step with its cluster.
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        self.context.journal().health()?;
+        self.context.cluster().map_or(Ok(()), |cluster| cluster.health())?;
+        self.source().health().map_err(NotReady::Chain)?;
+        let following = self.context.following();
+        if !following.is_heard {
+            return Err(NotReady::NoUpstream);
+        }
+        following.catching_up.map_or(Ok(()), |_| Err(NotReady::CatchingUp))
+    }
+
+    /// Sets the gauges, for a scrape.
+    pub fn measure(&self) {
+        telemetry::measure(&self.context, self.readiness().is_ok());
+    }
+
+    /// Waits until the pool has applied block `number`, and is synced with the chain.
+    pub async fn wait_for_block(&self, number: u64) {
+        self.context.wait_until(|now| now.is_synced() && now.head.number >= number).await;
     }
 
     /// Waits until a sync covers every change so far, and its events are published.
     pub async fn flush(&self) {
-        self.write_durably(|_| ()).await;
-    }
-
-    /// Waits until the pool has applied block `number`, and is level with the chain.
-    pub async fn wait_for_block(&self, number: u64) {
-        let level =
-            |now: &Following| now.heard && now.catching_up.is_none() && now.head.number >= number;
-        // The sender lives as long as `self`.
-        let _ = self.following.subscribe().wait_for(level).await;
+        self.context.write_durably(|_| ()).await;
     }
 
     /// In a cluster, waits until reads show all that any replica has acknowledged.
     pub async fn catch_up_with_cluster(&self) -> Result<(), ClusterDown> {
-        match &self.cluster {
-            Some(cluster) => Box::pin(cluster.catch_up()).await,
-            None => Ok(()),
-        }
-    }
-
-    /// Waits until no pooled account is waiting to be read.
-    #[cfg(feature = "cluster")]
-    pub(crate) async fn refreshed(&self) {
-        let mut following = self.following.subscribe();
-        let is_fresh = |state: &State| state.stale.is_empty() && state.newcomers.is_none();
-        while !is_fresh(&self.state.lock()) && following.changed().await.is_ok() {}
-    }
-
-    pub(crate) async fn wait_for_first_head(&self) {
-        if !self.following.borrow().heard {
-            let mut following = self.following.subscribe();
-            let heard = following.wait_for(|now| now.heard);
-            let _ = tokio::time::timeout_at(self.started + FIRST_HEAD_WAIT, heard).await;
-        }
-    }
-
-    pub(crate) fn now(&self) -> Time {
-        Time::default() + self.started.elapsed()
-    }
-
-    pub(crate) async fn sleep_until(&self, Time(millis): Time) {
-        tokio::time::sleep(Duration::from_millis(millis.saturating_sub(self.now().0))).await;
+        self.context.read_barrier().await
     }
 }

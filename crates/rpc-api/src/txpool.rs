@@ -38,7 +38,7 @@ api! {
         /// Tells where a transaction stands, or what became of it.
         #[row(Short, read_barrier)]
         #[method(name = "txpool_transactionStatus")]
-        fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>>;
+        async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>>;
 
         /// Tells what keeps an account's transactions out of the next block.
         #[row(Short, read_barrier)]

@@ -2,11 +2,8 @@
 
 use alloy_primitives::{Address, TxHash, U64, U128};
 use pool_core::{Key, Reason, State, Wei};
-use pool_service::{AccountStatus, Blocker, Delivery, DeliveryOutcome, Service, TxEvent, TxStatus};
+use pool_service::{AccountStatus, Blocker, Delivery, Service, TxEvent, TxStatus};
 use rpc_api::types::{self, StateName, TxState};
-
-/// An account with more gaps than this has its lowest ones listed.
-const MAX_GAPS: usize = 64;
 
 pub(crate) const fn state_name(state: State) -> StateName {
     match state {
@@ -44,27 +41,23 @@ pub(crate) fn transaction(hash: TxHash, status: TxStatus) -> types::TxStatus {
 }
 
 fn delivery(Delivery { upstream, outcome, at }: Delivery) -> types::Delivery {
-    let name = outcome.name().into();
-    let error = match outcome {
-        DeliveryOutcome::Accepted => None,
-        DeliveryOutcome::Refused(why) | DeliveryOutcome::Unreachable(why) => Some(why),
-    };
+    let (name, error) = (outcome.name().into(), outcome.error().map(Into::into));
     types::Delivery { upstream, outcome: name, error, timestamp: U64::from(at) }
 }
 
 pub(crate) fn account(address: Address, status: AccountStatus) -> types::AccountStatus {
-    let AccountStatus { account, head, pooled, replacement, .. } = status;
+    let AccountStatus { account, head, pending_nonce, pooled, gaps, replacement, .. } = status;
     let pooled = pooled.as_ref();
-    let gaps = pooled.into_iter().flat_map(|sender| sender.gaps()).take(MAX_GAPS);
     types::AccountStatus {
         address,
         local: pooled.is_some_and(|sender| sender.local),
         delegated: account.delegated,
         nonce: U64::from(account.nonce),
-        pending_nonce: U64::from(pooled.map_or(account.nonce, |sender| sender.next_nonce)),
+        pending_nonce: U64::from(pending_nonce),
         pending: U64::from(pooled.map_or(0, |sender| sender.pending)),
         queued: U64::from(pooled.map_or(0, |sender| sender.queued)),
         gaps: gaps
+            .iter()
             .map(|gap| types::Gap { from: U64::from(*gap.start()), to: U64::from(*gap.end()) })
             .collect(),
         balance: account.balance,
@@ -110,11 +103,11 @@ fn blocker(blocker: Blocker) -> types::Blocker {
         }
         Blocker::Upstream(tx, last) => {
             let (nonce, upstream) = (tx.nonce(), &last.upstream);
-            let (reason, message) = match &last.outcome {
-                DeliveryOutcome::Refused(words) => {
+            let (reason, message) = match last.outcome.refusal() {
+                Some(words) => {
                     ("upstream-refused", format!("nonce {nonce} is refused by {upstream}: {words}"))
                 }
-                _ => ("upstream-unreachable", format!("nonce {nonce} has reached no upstream")),
+                None => ("upstream-unreachable", format!("nonce {nonce} has reached no upstream")),
             };
             types::Blocker {
                 reason: reason.into(),

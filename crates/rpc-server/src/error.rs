@@ -156,6 +156,7 @@ pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
             add_remedy(&mut data, refusal);
             CALL_EXECUTION_FAILED_CODE
         }
+        SendError::UpstreamRefused(_) => CALL_EXECUTION_FAILED_CODE,
         SendError::Busy
         | SendError::ClusterUnavailable(_)
         | SendError::ChainUnavailable(SourceError::Throttled) => LIMIT_EXCEEDED_CODE,

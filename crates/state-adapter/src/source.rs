@@ -61,6 +61,11 @@ pub trait ChainSource: Send + Sync + 'static {
         None
     }
 
+    /// Whether another block is known to have taken the place of `block`.
+    fn was_reorged(&self, _block: BlockNumHash) -> bool {
+        false
+    }
+
     /// Why the head that this source delivers cannot be relied on now, if it cannot.
     fn health(&self) -> Result<(), String> {
         Ok(())

@@ -154,6 +154,14 @@ impl Disk {
         }
     }
 
+    /// Makes `batch` label the store with a newer `format`, so that older programs refuse it.
+    pub fn raise_format(&self, batch: &mut Batch, format: u32) -> Result<(), DiskError> {
+        let label = self.get(LABEL_KEY)?.unwrap_or_default();
+        let (_, owner) = self.parsed(label.split_first_chunk::<4>().ok_or("it has no label"))?;
+        batch.insert(LABEL_KEY, &[&format.to_le_bytes(), owner].concat());
+        Ok(())
+    }
+
     /// Applies `batch`, and returns once a sync covers it. After an error its outcome is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
         let (db, log, number) = self.with_database(|database| {
@@ -194,10 +202,10 @@ impl Disk {
     }
 
     /// The keys in `range` with their values, in order.
-    pub fn range<'k, R: RangeBounds<&'k [u8]>>(
+    pub fn range<K: AsRef<[u8]>, R: RangeBounds<K>>(
         &self,
         range: R,
-    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + use<'_, R> {
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + use<'_, K, R> {
         let found = self.with_database(|database| database.db().range(range));
         let (pieces, mut closed) =
             found.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));

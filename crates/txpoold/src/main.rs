@@ -12,6 +12,7 @@ mod open;
 mod serve;
 mod settings;
 mod signals;
+mod start;
 mod telemetry;
 mod values;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use pool_service::Running;
 use rpc_server::{Access, Api, Mine};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
@@ -14,6 +13,7 @@ use crate::error::Error;
 use crate::miner::Miner;
 use crate::open::{Chain, Opened, open};
 use crate::settings::Settings;
+use crate::start::start;
 use crate::telemetry::{Log, Metrics};
 use crate::{banner, signals};
 
@@ -39,11 +39,7 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     if let Some(port) = server.admin_port {
         listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
     }
-    let config = settings.service_behind(chain.of_upstreams())?;
-    if config.cluster.is_some() && matches!(chain, Chain::Embedded(_)) {
-        tracing::warn!("without --upstream, each replica of a cluster seals a chain of its own");
-    }
-    let starting = Running::start(config, store, chain.source());
+    let starting = start(&settings, &chain, store);
     let Some(running) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let mut running = running?;
     let service = running.service().clone();

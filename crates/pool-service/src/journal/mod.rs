@@ -1,11 +1,13 @@
 //! Group commit. Operations leave their writes and events in an outbox; one thread takes all that has
 //! gathered, writes it with a single sync, and only then lets events, the relay and replies follow.
 //!
-//! A group that fails is tried again until it holds. Meanwhile its waiters
-//! hear that the outcome is unknown, and new sends are refused.
+//! A commit that fails is tried again until it holds. Meanwhile its waiters hear that the outcome is
+//! unknown, and new sends are refused.
 
-mod compact;
+mod backend;
+mod outbox;
 mod record;
+mod replay;
 mod store;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,55 +16,21 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
-use pool_core::Saved;
 use storage::DiskError;
 use tokio::sync::{Notify, watch};
 
-pub(crate) use self::compact::Compactor;
-pub(crate) use self::record::{Position, Record, Stored};
+#[cfg(test)]
+pub(crate) use self::backend::{Backend, Edit, Entries};
+pub(crate) use self::outbox::{Commit, Outbox, Ticket};
+pub(crate) use self::record::{Position, Record, Reserved, Stored};
+pub(crate) use self::replay::{Contents, Replayed};
 pub use self::store::Store;
-pub(crate) use self::store::{Contents, Write};
-use crate::{Event, Service};
+pub(crate) use self::store::Write;
+use crate::events::Event;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// For how many turns of the runtime a commit waits while each brings more work.
 const GATHERING_TURNS: usize = 3;
-
-/// What operations have left for the next commit. It lives under the pool's mutex, so its order is
-/// theirs.
-#[derive(Debug, Default)]
-pub(crate) struct Outbox {
-    pub(crate) writes: Vec<Write>,
-    pub(crate) events: Vec<Event>,
-    /// Of the transactions that have arrived.
-    pub(crate) bytes: usize,
-    /// How many outboxes were taken before this one.
-    taken: u64,
-}
-
-/// A place in the order of commits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
-
-impl Outbox {
-    pub(crate) fn log(&mut self, record: Record) {
-        self.writes.push(Write::Log(record));
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.writes.is_empty() && self.events.is_empty()
-    }
-
-    /// The commit that covers everything done so far.
-    pub(crate) fn ticket(&self) -> Ticket {
-        Ticket(self.taken + u64::from(!self.is_empty()))
-    }
-
-    fn take(&mut self) -> Option<(Ticket, Self)> {
-        let next = Self { taken: self.taken + 1, ..Self::default() };
-        (!self.is_empty()).then(|| (self.ticket(), std::mem::replace(self, next)))
-    }
-}
 
 /// Why the journal cannot be written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,59 +43,77 @@ struct Progress {
     down: Option<JournalDown>,
 }
 
-/// The handle that the service holds on the journal's thread.
+/// What the writer's thread is woken for.
+#[derive(Default)]
+struct Wakeup {
+    has_work: bool,
+    closing: bool,
+}
+
+/// How long the log is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LogSize {
+    /// The number of its next group.
+    pub(crate) next_group: u64,
+    /// The bytes that were logged since the start, with those found then.
+    pub(crate) bytes: u64,
+}
+
+/// The way to the journal's writer, and to what it has written.
 pub(crate) struct Journal {
-    /// The journal's thread owns it, so that it is closed when that ends.
+    /// The writer owns it, so that it is closed when the writer ends.
     store: Weak<Store>,
     progress: watch::Sender<Progress>,
-    nudged: Notify,
-    bell: (Mutex<Bell>, Condvar),
-    /// The number of the log's next group, and the bytes logged since the log was last cut.
+    work_waiting: Notify,
+    wakeup: (Mutex<Wakeup>, Condvar),
     next_group: AtomicU64,
     logged_bytes: AtomicU64,
 }
 
-#[derive(Default)]
-struct Bell {
-    rung: bool,
-    closing: bool,
-}
-
 impl Journal {
-    pub(crate) fn new(store: &Arc<Store>, contents: &Contents) -> Self {
+    pub(crate) fn new(store: &Arc<Store>, size: LogSize) -> Self {
         Self {
             store: Arc::downgrade(store),
             progress: watch::Sender::default(),
-            nudged: Notify::new(),
-            bell: Default::default(),
-            next_group: AtomicU64::new(contents.groups.end),
-            logged_bytes: AtomicU64::new(contents.bytes),
+            work_waiting: Notify::new(),
+            wakeup: Default::default(),
+            next_group: AtomicU64::new(size.next_group),
+            logged_bytes: AtomicU64::new(size.bytes),
         }
+    }
+
+    pub(crate) fn size(&self) -> LogSize {
+        let [next_group, bytes] =
+            [&self.next_group, &self.logged_bytes].map(|count| count.load(Ordering::Relaxed));
+        LogSize { next_group, bytes }
     }
 
     /// Says that the outbox has something.
-    pub(crate) fn nudge(&self) {
-        self.nudged.notify_one();
+    pub(crate) fn request_commit(&self) {
+        self.work_waiting.notify_one();
     }
 
-    /// Passes nudges on to the thread, each after the tasks that are ready to run have had their
+    /// Waits for a request to commit, and then until the tasks that are ready to run have had their
     /// turn. A burst of sends thus shares one sync, and a lone send waits for no timer.
-    pub(crate) async fn relay_nudges(&self) {
-        loop {
-            self.nudged.notified().await;
-            for _ in 0..GATHERING_TURNS {
-                tokio::task::yield_now().await;
-                if self.nudged.notified().now_or_never().is_none() {
-                    break;
-                }
+    pub(crate) async fn gather(&self) {
+        self.work_waiting.notified().await;
+        for _ in 0..GATHERING_TURNS {
+            tokio::task::yield_now().await;
+            if self.work_waiting.notified().now_or_never().is_none() {
+                break;
             }
-            self.ring(|bell| bell.rung = true);
         }
     }
 
-    /// Makes the thread commit what is left, and end.
+    pub(crate) fn wake_writer(&self) {
+        self.wakeup.0.lock().has_work = true;
+        self.wakeup.1.notify_one();
+    }
+
+    /// Makes the writer commit what is left, and end.
     pub(crate) fn close(&self) {
-        self.ring(|bell| *bell = Bell { rung: true, closing: true });
+        self.wakeup.0.lock().closing = true;
+        self.wake_writer();
     }
 
     /// Waits until a sync covers `ticket`, or the journal is down and cannot say whether one will.
@@ -161,75 +147,81 @@ impl Journal {
         });
     }
 
-    /// The locals whose nonces were used above `ancestor`. Blocks; `None` after the end.
-    pub(crate) fn retired_above(&self, ancestor: u64) -> Option<Result<Vec<Saved>, DiskError>> {
-        self.store.upgrade().map(|store| store.retired_above(ancestor))
+    /// Reads from the store, off the async threads.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> Result<T, DiskError> + Send + 'static,
+    ) -> Result<T, DiskError> {
+        match self.store.upgrade() {
+            Some(store) => store.read(read).await,
+            // The service is stopping, and is about to drop the caller.
+            None => std::future::pending().await,
+        }
     }
 
-    fn ring(&self, set: impl FnOnce(&mut Bell)) {
-        set(&mut self.bell.0.lock());
-        self.bell.1.notify_one();
-    }
-
-    /// Returns whether the journal is closing.
-    fn wait_for_bell(&self) -> bool {
-        let mut bell = self.bell.0.lock();
-        self.bell.1.wait_while(&mut bell, |bell| !bell.rung);
-        bell.rung = false;
-        bell.closing
-    }
-
-    fn commit(&self, store: &Store, writes: &[Write]) -> Result<(), DiskError> {
-        let started = Instant::now();
-        let logged = store.commit(self.next_group.load(Ordering::Relaxed), writes)?;
-        self.next_group.fetch_add(1, Ordering::Relaxed);
-        self.logged_bytes.fetch_add(logged as u64, Ordering::Relaxed);
-        metrics::histogram!("txpool_journal_sync_seconds").record(started.elapsed());
-        Ok(())
-    }
-
-    /// Commits `writes`, however long that takes, unless the service stops first.
-    fn insist(&self, store: &Store, writes: &[Write]) -> Result<(), DiskError> {
-        while let Err(error) = self.commit(store, writes) {
-            metrics::counter!("txpool_journal_failures_total").increment(1);
-            if self.health().is_ok() {
-                tracing::error!("{error}; sends are refused until the journal can be written");
-            }
-            // Clients get the kind of fault and not the path.
-            let cause = match &error {
-                DiskError::Io { source, .. } => source.to_string(),
-                _ => "see the log".into(),
+    /// The writer's thread: commits what `take` gives, and hands each commit's events to `publish`.
+    pub(crate) fn run_writer(
+        &self,
+        store: &Store,
+        take: impl Fn() -> Option<Commit>,
+        publish: impl Fn(Vec<Event>),
+    ) -> Result<(), DiskError> {
+        let (wakeup, signal) = &self.wakeup;
+        loop {
+            let closing = {
+                let mut wakeup = wakeup.lock();
+                signal.wait_while(&mut wakeup, |wakeup| !wakeup.has_work);
+                wakeup.has_work = false;
+                wakeup.closing
             };
-            self.progress.send_modify(|progress| progress.down = Some(JournalDown(cause.into())));
-            let mut bell = self.bell.0.lock();
-            self.bell.1.wait_while_for(&mut bell, |bell| !bell.closing, RETRY_DELAY);
-            if bell.closing {
-                return Err(error);
+            if let Some(mut commit) = take() {
+                while let Err(error) = self.try_commit(store, &mut commit, &publish) {
+                    let mut wakeup = wakeup.lock();
+                    signal.wait_while_for(&mut wakeup, |wakeup| !wakeup.closing, RETRY_DELAY);
+                    if wakeup.closing {
+                        return Err(error);
+                    }
+                }
             }
+            if closing {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes one attempt at `commit`. After a failure, no other commit may come before it.
+    pub(crate) fn try_commit(
+        &self,
+        store: &Store,
+        commit: &mut Commit,
+        publish: impl FnOnce(Vec<Event>),
+    ) -> Result<(), DiskError> {
+        if !commit.writes.is_empty() {
+            let started = Instant::now();
+            let logged = store.commit(self.size().next_group, &commit.writes);
+            let logged = logged.inspect_err(|error| self.note_failure(error))?;
+            self.next_group.fetch_add(1, Ordering::Relaxed);
+            self.logged_bytes.fetch_add(logged as u64, Ordering::Relaxed);
+            metrics::histogram!("txpool_journal_sync_seconds").record(started.elapsed());
+        }
+        publish(std::mem::take(&mut commit.events));
+        let before = self.progress.send_replace(Progress { committed: commit.ticket, down: None });
+        if before.down.is_some() {
+            tracing::info!("the journal can be written again");
         }
         Ok(())
     }
-}
 
-/// The journal's thread.
-pub(crate) fn run(service: &Service, store: Arc<Store>) -> Result<(), DiskError> {
-    let journal = &service.journal;
-    loop {
-        let closing = journal.wait_for_bell();
-        let taken = service.state.lock().outbox.take();
-        if let Some((ticket, outbox)) = taken {
-            if !outbox.writes.is_empty() {
-                journal.insist(&store, &outbox.writes)?;
-            }
-            crate::maintain::count(&outbox.events);
-            service.events.publish(outbox.events);
-            let before = journal.progress.send_replace(Progress { committed: ticket, down: None });
-            if before.down.is_some() {
-                tracing::info!("the journal can be written again");
-            }
+    fn note_failure(&self, error: &DiskError) {
+        metrics::counter!("txpool_journal_failures_total").increment(1);
+        if self.health().is_ok() {
+            tracing::error!("{error}; sends are refused until the journal can be written");
         }
-        if closing {
-            return Ok(());
-        }
+        // Clients get the kind of fault and not the path.
+        let cause = match error {
+            DiskError::Io { source, .. } => source.to_string(),
+            _ => "see the log".into(),
+        };
+        self.progress.send_modify(|progress| progress.down = Some(JournalDown(cause.into())));
     }
 }

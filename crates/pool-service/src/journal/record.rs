@@ -1,61 +1,106 @@
 //! What the journal stores, and under which keys.
 //!
-//! The log is a sequence of records, each of which states a current fact in full. Replay lets the
-//! last word win, and compaction is no more than stating every fact again and cutting off what came
+//! The log is a sequence of records, each of which states a current fact in full. On replay the last
+//! write wins, and compaction is no more than stating every fact again and cutting off what came
 //! before: a crash at any point of it loses nothing.
+//!
+//! Format 2 only adds to format 1. So an old store is migrated by the first commit, which changes its
+//! label, and its old records go with the next compaction.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use alloy_eips::eip2718::Decodable2718;
+use alloy_eips::eip2718::{Decodable2718, Encodable2718};
 use alloy_primitives::{Address, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Account, Head, Key, Origin, Saved, Signed, Tx};
+use pool_core::{Account, Head, Key, Origin, Saved, Signed, State, Tx};
 
-use crate::ledger::Fate;
+use crate::deliveries::Delivery;
+use crate::history::{Class, Outcome};
 
 /// Raise it, and write a migration, whenever anything stored changes its encoding.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 
 /// The discriminants are stored: add at the end only.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) enum Record {
     Pooled(Stored),
     Account(Address, Account),
-    Fate(Box<Fate>),
-    Head(Box<Position>),
+    OutcomeV1(Box<OutcomeV1>),
+    PositionV1(Box<PositionV1>),
+    Outcome(Box<Outcome>),
+    Position(Box<Position>),
+    Reserved(Box<Reserved>),
+    /// The transaction that was reserved at this key was refused.
+    Withdrawn(Key),
 }
 
 /// How far the pool has followed the chain.
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Position {
     pub(crate) head: Head,
     pub(crate) finalized: u64,
-    /// Whether the stored accounts are as of `head`.
-    pub(crate) level: bool,
-    /// The blocks applied since the last such record, which replace any at their heights or above.
-    pub(crate) blocks: Vec<(u64, B256)>,
+    /// `None` if the stored accounts are as of `head`; else none is older than this block.
+    pub(crate) stale_since: Option<u64>,
 }
 
-impl Position {
-    /// Brings `recent`, the applied blocks from the finalized one to the head, up to this position.
-    pub(crate) fn advance(&self, recent: &mut BTreeMap<u64, B256>) {
-        recent.extend(self.blocks.iter().copied());
-        recent.insert(self.head.number, self.head.hash);
-        recent.split_off(&(self.head.number + 1));
-        *recent = recent.split_off(&self.finalized);
+/// A send that waits for the nodes' first answers. A node may have it, so a start pools it.
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Reserved {
+    pub(crate) stored: Stored,
+    /// Its sender's account, as of block `read_at`.
+    pub(crate) account: Account,
+    pub(crate) read_at: u64,
+}
+
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct PositionV1 {
+    head: Head,
+    finalized: u64,
+    is_synced: bool,
+    /// The blocks applied since the last such record, which replace any at their heights or above.
+    pub(super) blocks: Vec<(u64, B256)>,
+}
+
+impl From<&PositionV1> for Position {
+    fn from(&PositionV1 { head, finalized, is_synced, .. }: &PositionV1) -> Self {
+        // It does not say how old the accounts are.
+        Self { head, finalized, stale_since: (!is_synced).then_some(0) }
     }
 }
 
-/// A transaction with its hash and signers, so that reading it back needs no cryptography.
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct OutcomeV1 {
+    hash: TxHash,
+    key: Key,
+    to: Option<Address>,
+    state: State,
+    local: bool,
+    serial: u64,
+    used_at: Option<u64>,
+    deliveries: Vec<Delivery>,
+}
+
+impl From<OutcomeV1> for Outcome {
+    fn from(old: OutcomeV1) -> Self {
+        let OutcomeV1 { hash, key, to, state, local, serial, used_at, deliveries } = old;
+        let class = if local { Class::Local } else { Class::Remote };
+        Self { to, serial, used_at, deliveries, ..Self::new(hash, key, state, class) }
+    }
+}
+
+/// A transaction with its hash and signers, so that reading it back needs no cryptography. Its
+/// encoding is followed by the time at which it was received, which format 1 lacks.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored(pub(crate) Saved);
 
 impl BorshSerialize for Stored {
     fn serialize<W: io::Write>(&self, writer: &mut W) -> io::Result<()> {
         let Saved { tx, origin, local } = &self.0;
-        (tx.hash(), tx.sender(), tx.authorities(), origin, local, tx.encoded()).serialize(writer)
+        let mut raw = Vec::with_capacity(tx.size() + size_of::<u64>());
+        tx.signed().encode_2718(&mut raw);
+        raw.extend(tx.received_at().unwrap_or(0).to_le_bytes());
+        (tx.hash(), tx.sender(), tx.authorities(), origin, local, raw).serialize(writer)
     }
 }
 
@@ -63,42 +108,44 @@ impl BorshDeserialize for Stored {
     fn deserialize_reader<R: io::Read>(reader: &mut R) -> io::Result<Self> {
         type Fields = (TxHash, Address, Box<[Address]>, Origin, bool, Vec<u8>);
         let (hash, sender, authorities, origin, local, raw) = Fields::deserialize_reader(reader)?;
-        let unhashed = Signed::decode_2718_exact(&raw).map_err(io::Error::other)?;
+        let mut rest = &raw[..];
+        let unhashed = Signed::decode_2718(&mut rest).map_err(io::Error::other)?;
+        let received_at = if rest.is_empty() { 0 } else { borsh::from_slice(rest)? };
         let signature = *unhashed.signature();
         // Not `into_typed_transaction`, which computes the hash only to drop it.
         let signed = Signed::new_unchecked(unhashed.into(), signature, hash);
-        let tx = Arc::new(Tx::with_known_signers(signed, sender, authorities));
-        Ok(Self(Saved { tx, origin, local }))
+        let tx = Tx::with_known_signers(signed, sender, authorities).received(received_at);
+        Ok(Self(Saved { tx: Arc::new(tx), origin, local }))
     }
 }
 
 /// Holds the number of the log's first group once it has been cut, so that a lost start is noticed.
-pub(crate) const FIRST_GROUP_KEY: &[u8] = b"f";
+pub(super) const FIRST_GROUP_KEY: &[u8] = b"f";
 
 /// The parts of the store. Each key is the part's letter and a big-endian number.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(crate) enum Part {
+pub(super) enum Part {
+    /// The hashes of the applied blocks that a reorg could reach, by height.
+    Blocks = b'b',
     /// Groups of records, by sequence number.
     Log = b'l',
-    /// Locals whose nonce is used in a block that is not final, by that block and then by their key.
+    /// Transactions whose nonce is used in a block that is not final, by that block and their key.
     Retired = b'r',
-    /// The remotes at the last clean shutdown. Read once: nothing records their exits.
-    Remotes = b's',
+    /// What was pooled and not journalled at the last clean stop. Read once: nothing records its exits.
+    SavedAtStop = b's',
 }
 
 impl Part {
-    pub(crate) fn key(self, number: u64) -> [u8; 9] {
-        let mut key = [self as u8; 9];
-        key[1..].copy_from_slice(&number.to_be_bytes());
-        key
+    pub(super) fn key(self, number: u64) -> Vec<u8> {
+        [&[self as u8][..], &number.to_be_bytes()].concat()
     }
 
-    pub(crate) fn number_of(key: &[u8]) -> Option<u64> {
+    pub(super) fn number_of(key: &[u8]) -> Option<u64> {
         Some(u64::from_be_bytes(*key.get(1..)?.first_chunk()?))
     }
 }
 
-pub(crate) fn retired_key(block: u64, Key { sender, nonce }: Key) -> Vec<u8> {
+pub(super) fn retired_key(block: u64, Key { sender, nonce }: Key) -> Vec<u8> {
     [&Part::Retired.key(block)[..], sender.as_slice(), &nonce.to_be_bytes()].concat()
 }

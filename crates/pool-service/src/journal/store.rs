@@ -1,19 +1,20 @@
-//! The journal on disk: reading it back, and writing one group of work with one sync.
+//! The journal on disk: reading it back, and writing one commit with one sync.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use alloy_eips::BlockNumHash;
 use alloy_primitives::B256;
-use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Account, Key, Origin, Saved};
-use state_adapter::ChainId;
-use storage::{Batch, Disk, DiskError};
+use state_adapter::{ChainId, blocking};
+use storage::{Disk, DiskError};
 
-use super::record::{FIRST_GROUP_KEY, FORMAT, Part, Position, Record, Stored, retired_key};
+use super::backend::{Backend, Edit, Entries};
+use super::record::{FIRST_GROUP_KEY, Part, Record, Stored, retired_key};
+use super::replay::Replayed;
 use crate::blobs::stored_form;
-use crate::ledger::Fate;
 
 const FOLDER: &str = "pool";
 
@@ -21,41 +22,38 @@ const FOLDER: &str = "pool";
 #[derive(Clone, Debug)]
 pub(crate) enum Write {
     Log(Record),
-    /// Keeps a local whose nonce this block used, in case the block is reorged away.
+    /// Keeps a transaction whose nonce this block used, in case the block is reorged away.
     Retire(u64, Saved),
+    /// Deletes what was retired in this block at this key, to make room for another version.
+    Unretire(u64, Key),
     /// Deletes what was retired in these blocks.
     Release(Range<u64>),
+    /// Notes an applied block, so that a start can tell whether it was reorged away.
+    Block(BlockNumHash),
+    ForgetBlocks(Range<u64>),
     /// Deletes these groups of the log.
     Truncate(Range<u64>),
-    /// Saves one batch of remotes for the next start.
-    SaveRemotes(u64, Vec<(Saved, Account)>),
-}
-
-/// What a journal holds, as of its last record.
-#[derive(Debug, Default)]
-pub(crate) struct Contents {
-    pub(crate) position: Option<Position>,
-    pub(crate) recent: BTreeMap<u64, B256>,
-    /// In the order of their arrival.
-    pub(crate) pooled: Vec<Saved>,
-    pub(crate) accounts: AddressMap<Account>,
-    /// In the order of their serials.
-    pub(crate) fates: Vec<Fate>,
-    /// The sequence numbers of the groups in the log, and their size.
-    pub(crate) groups: Range<u64>,
-    pub(crate) bytes: u64,
+    /// Saves one batch of the transactions that are not journalled, for the next start.
+    SaveAtStop(u64, Vec<(Saved, Account)>),
+    /// Labels the store with the current format, and deletes what was saved at the last stop, which
+    /// goes stale as soon as the pool runs.
+    Start,
 }
 
 /// The open journal of a data folder. It holds the folder's lock.
 pub struct Store {
-    disk: Disk,
+    backend: Arc<dyn Backend>,
     folder: PathBuf,
 }
 
 impl Store {
     /// Opens or creates the journal in the data folder `folder`.
     pub fn open(folder: &Path) -> Result<Self, DiskError> {
-        Ok(Self { disk: Disk::open(&folder.join(FOLDER))?, folder: folder.into() })
+        Ok(Self::on(Arc::new(Disk::open(&folder.join(FOLDER))?), folder))
+    }
+
+    pub(crate) fn on(backend: Arc<dyn Backend>, folder: &Path) -> Self {
+        Self { backend, folder: folder.into() }
     }
 
     /// Whether the data folder `folder` has a journal.
@@ -66,7 +64,7 @@ impl Store {
     /// The pooled locals, but for mirrored ones that lack their blobs, by sender and nonce.
     pub fn locals(&self) -> Result<impl Iterator<Item = Result<Vec<u8>, DiskError>>, DiskError> {
         self.chain()?;
-        let mut pooled = self.replay()?.pooled;
+        let mut pooled = self.replay()?.into_transactions();
         pooled
             .retain(|saved| saved.local && (saved.origin == Origin::Rpc || !saved.tx.has_blobs()));
         pooled.sort_unstable_by_key(|saved| saved.tx.key());
@@ -75,142 +73,116 @@ impl Store {
 
     /// The chain that the journal belongs to, or `None` if it is new.
     pub fn chain(&self) -> Result<Option<ChainId>, DiskError> {
-        self.disk.owner(FORMAT)
+        self.backend.chain()
     }
 
     /// Ties a new journal to `chain`, or checks that an old one belongs to it.
     pub fn claim(&self, chain: ChainId) -> Result<(), DiskError> {
-        self.disk.claim(FORMAT, &chain, ChainId::matches)
+        self.backend.claim(chain)
     }
 
     pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Reads the whole log, and the remotes that a clean shutdown saved.
-    pub(crate) fn replay(&self) -> Result<Contents, DiskError> {
-        let first = self.disk.get(FIRST_GROUP_KEY)?.and_then(|bytes| bytes.first_chunk().copied());
-        let (first, mut fold) = (first.map_or(0, u64::from_be_bytes), Fold::default());
-        fold.contents.groups = first..first;
-        for part in [Part::Log, Part::Remotes] {
-            for group in self.disk.range(&part.key(0)[..]..&part.key(u64::MAX)[..]) {
-                let (key, value) = group?;
-                if let Part::Log = part {
-                    let number = self.disk.parsed(Part::number_of(&key).ok_or("a short key"))?;
-                    self.disk.parsed(fold.begin_group(number, value.len()))?;
-                }
-                let mut records = &value[..];
-                while !records.is_empty() {
-                    fold.apply(self.disk.parsed(Record::deserialize(&mut records))?);
-                }
-            }
+    /// Runs `read` where it may wait for the disk.
+    pub(crate) async fn read<T: Send + 'static>(
+        self: Arc<Self>,
+        read: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        if self.backend.blocks() { blocking(move || read(&self)).await } else { read(&self) }
+    }
+
+    /// Reads the whole log, the applied blocks, and what a clean stop saved.
+    pub(crate) fn replay(&self) -> Result<Replayed, DiskError> {
+        let first = self.backend.scan(FIRST_GROUP_KEY..b"g").next().transpose()?;
+        let first = first.and_then(|(_, bytes)| bytes.first_chunk().copied());
+        let (first, mut replayed) = (first.map_or(0, u64::from_be_bytes), Replayed::default());
+        replayed.groups = first..first;
+        for entry in self.scan(Part::Log, 0..u64::MAX) {
+            let (key, group) = entry?;
+            self.parsed(replayed.begin_group(self.number_of(&key)?, group.len()))?;
+            self.each_record(&group, |record| replayed.apply(record))?;
         }
-        Ok(fold.finish())
+        for entry in self.scan(Part::SavedAtStop, 0..u64::MAX) {
+            self.each_record(&entry?.1, |record| replayed.apply_saved_at_stop(record))?;
+        }
+        for entry in self.scan(Part::Blocks, 0..u64::MAX) {
+            let (key, hash) = entry?;
+            replayed.blocks.insert(self.number_of(&key)?, self.parsed(B256::try_from(&hash[..]))?);
+        }
+        Ok(replayed)
     }
 
-    /// Deletes the saved remotes, which go stale as soon as the pool runs.
-    pub(crate) fn forget_remotes(&self) -> Result<(), DiskError> {
-        let mut batch = self.disk.begin()?;
-        self.delete(&mut batch, Part::Remotes, 0..u64::MAX)?;
-        self.disk.commit(batch)
-    }
-
-    /// The locals that were retired in the blocks above `ancestor`.
+    /// The transactions that were retired in the blocks above `ancestor`.
     pub(crate) fn retired_above(&self, ancestor: u64) -> Result<Vec<Saved>, DiskError> {
-        let (start, end) = (Part::Retired.key(ancestor + 1), Part::Retired.key(u64::MAX));
-        let values = self.disk.range(&start[..]..&end[..]);
-        values.map(|item| Ok(self.disk.parsed(borsh::from_slice::<Stored>(&item?.1))?.0)).collect()
+        let entries = self.scan(Part::Retired, ancestor + 1..u64::MAX);
+        entries.map(|entry| Ok(self.parsed(borsh::from_slice::<Stored>(&entry?.1))?.0)).collect()
     }
 
     /// Does all of `writes` or none, and returns how many bytes it logged once a sync covers them.
     /// They become the group numbered `sequence`.
     pub(crate) fn commit(&self, sequence: u64, writes: &[Write]) -> Result<usize, DiskError> {
-        let (mut batch, mut log) = (self.disk.begin()?, Vec::new());
+        let (mut edits, mut log) = (Vec::new(), Vec::new());
+        let delete = |part: Part, numbers: &Range<u64>| {
+            Edit::Delete(part.key(numbers.start)..part.key(numbers.end))
+        };
         for write in writes {
             match write {
-                Write::Log(record) => self.disk.parsed(record.serialize(&mut log))?,
+                Write::Log(record) => self.parsed(record.serialize(&mut log))?,
                 Write::Retire(block, saved) => {
-                    let value = self.disk.parsed(borsh::to_vec(&Stored(saved.clone())))?;
-                    batch.insert(&retired_key(*block, saved.tx.key()), &value);
+                    let value = self.parsed(borsh::to_vec(&Stored(saved.clone())))?;
+                    edits.push(Edit::Put(retired_key(*block, saved.tx.key()), value));
                 }
-                Write::Release(blocks) => self.delete(&mut batch, Part::Retired, blocks.clone())?,
+                Write::Unretire(block, key) => {
+                    let next = Key::new(key.sender, key.nonce + 1);
+                    edits.push(Edit::Delete(retired_key(*block, *key)..retired_key(*block, next)));
+                }
+                Write::Release(blocks) => edits.push(delete(Part::Retired, blocks)),
+                Write::Block(block) => {
+                    edits.push(Edit::Put(Part::Blocks.key(block.number), block.hash.to_vec()));
+                }
+                Write::ForgetBlocks(blocks) => edits.push(delete(Part::Blocks, blocks)),
                 Write::Truncate(groups) => {
-                    self.delete(&mut batch, Part::Log, groups.clone())?;
-                    batch.insert(FIRST_GROUP_KEY, &groups.end.to_be_bytes());
+                    let first = Edit::Put(FIRST_GROUP_KEY.into(), groups.end.to_be_bytes().into());
+                    edits.extend([delete(Part::Log, groups), first]);
                 }
-                Write::SaveRemotes(number, remotes) => {
+                Write::SaveAtStop(number, transactions) => {
                     let mut value = Vec::new();
-                    for (saved, account) in remotes {
+                    for (saved, account) in transactions {
                         let account = Record::Account(saved.tx.sender(), *account);
                         let records = [account, Record::Pooled(Stored(saved.clone()))];
-                        self.disk.parsed(records.serialize(&mut value))?;
+                        self.parsed(records.serialize(&mut value))?;
                     }
-                    batch.insert(&Part::Remotes.key(*number), &value);
+                    edits.push(Edit::Put(Part::SavedAtStop.key(*number), value));
+                }
+                Write::Start => {
+                    edits.extend([Edit::Relabel, delete(Part::SavedAtStop, &(0..u64::MAX))]);
                 }
             }
         }
-        batch.insert(&Part::Log.key(sequence), &log);
-        self.disk.commit(batch).map(|()| log.len())
+        let logged = log.len();
+        edits.push(Edit::Put(Part::Log.key(sequence), log));
+        self.backend.commit(edits).map(|()| logged)
     }
 
-    fn delete(&self, batch: &mut Batch, part: Part, numbers: Range<u64>) -> Result<(), DiskError> {
-        self.disk.delete(batch, &part.key(numbers.start)[..]..&part.key(numbers.end)[..])
+    fn scan(&self, part: Part, numbers: Range<u64>) -> Entries<'_> {
+        self.backend.scan(&part.key(numbers.start)[..]..&part.key(numbers.end)[..])
     }
-}
 
-/// Replays records so that the last word on each thing wins.
-#[derive(Default)]
-struct Fold {
-    contents: Contents,
-    /// With holes where a transaction has left.
-    pooled: Vec<Option<Saved>>,
-    places: HashMap<Key, usize>,
-    fates: B256Map<Fate>,
-}
-
-impl Fold {
-    fn begin_group(&mut self, number: u64, size: usize) -> Result<(), String> {
-        let groups = &mut self.contents.groups;
-        if number != groups.end {
-            return Err(format!("commit {} is missing from the journal", groups.end));
+    fn each_record(&self, mut bytes: &[u8], mut take: impl FnMut(Record)) -> Result<(), DiskError> {
+        while !bytes.is_empty() {
+            take(self.parsed(Record::deserialize(&mut bytes))?);
         }
-        groups.end += 1;
-        self.contents.bytes += size as u64;
         Ok(())
     }
 
-    fn apply(&mut self, record: Record) {
-        match record {
-            Record::Pooled(Stored(saved)) => {
-                self.fates.remove(&saved.tx.hash());
-                let place = *self.places.entry(saved.tx.key()).or_insert(self.pooled.len());
-                self.pooled.resize(self.pooled.len().max(place + 1), None);
-                self.pooled[place] = Some(saved);
-            }
-            Record::Account(address, account) => {
-                self.contents.accounts.insert(address, account);
-            }
-            Record::Fate(fate) => {
-                let holder = self.places.get(&fate.key).map(|place| &mut self.pooled[*place]);
-                if holder
-                    .and_then(|held| held.take_if(|saved| saved.tx.hash() == fate.hash))
-                    .is_some()
-                {
-                    self.places.remove(&fate.key);
-                }
-                self.fates.insert(fate.hash, *fate);
-            }
-            Record::Head(position) => {
-                position.advance(&mut self.contents.recent);
-                self.contents.position = Some(*position);
-            }
-        }
+    fn number_of(&self, key: &[u8]) -> Result<u64, DiskError> {
+        self.parsed(Part::number_of(key).ok_or("a short key"))
     }
 
-    fn finish(mut self) -> Contents {
-        self.contents.pooled = self.pooled.into_iter().flatten().collect();
-        self.contents.fates = self.fates.into_values().collect();
-        self.contents.fates.sort_unstable_by_key(|fate| fate.serial);
-        self.contents
+    fn parsed<T>(&self, result: Result<T, impl ToString>) -> Result<T, DiskError> {
+        let path = || self.folder.join(FOLDER);
+        result.map_err(|cause| DiskError::Damaged { path: path(), cause: cause.to_string() })
     }
 }

@@ -14,7 +14,7 @@ use crate::{chain, error};
 
 pub(super) async fn transaction(service: &Service, call: &Call, hash: TxHash) -> Answer {
     let Some(tx) = service.pooled(&hash) else {
-        return chain::ask(service, call, "eth_getTransactionByHash", [hash]).await;
+        return ask_chain(service, call, "eth_getTransactionByHash", hash).await;
     };
     let mut json = Json::with_capacity(2 * tx.size() + 600);
     json.transaction(&tx);
@@ -23,7 +23,7 @@ pub(super) async fn transaction(service: &Service, call: &Call, hash: TxHash) ->
 
 pub(super) async fn raw_transaction(service: &Arc<Service>, call: &Call, hash: TxHash) -> Answer {
     let Some(tx) = service.pooled(&hash) else {
-        return chain::ask(service, call, "eth_getRawTransactionByHash", [hash]).await;
+        return ask_chain(service, call, "eth_getRawTransactionByHash", hash).await;
     };
     let mut json = Json::default();
     json.bytes(network_form(service, call, &tx).await?);
@@ -34,6 +34,14 @@ pub(super) async fn receipt(service: &Service, call: &Call, hash: TxHash) -> Ans
     match service.pooled(&hash) {
         Some(_) => Ok(Json::of(&()).into()),
         None => chain::ask(service, call, "eth_getTransactionReceipt", [hash]).await,
+    }
+}
+
+/// A node may already show a transaction whose send still waits for the others, and we must not.
+async fn ask_chain(service: &Service, call: &Call, method: &str, hash: TxHash) -> Answer {
+    match service.is_reserved(&hash) {
+        true => Ok(Json::of(&()).into()),
+        false => chain::ask(service, call, method, [hash]).await,
     }
 }
 

@@ -61,7 +61,14 @@ impl SyncSends {
 
     async fn outcome(&self, call: &Call, hash: TxHash, wait: Duration) -> Answer {
         let Ok(exit) = tokio::time::timeout(wait, self.exit_of(hash)).await else {
-            return Err(error::no_receipt(hash, format_args!("wasn't processed in {wait:?}")));
+            let refusal = self.service.refusal_of(&hash).and_then(|last| {
+                Some(format!("; no node has taken it, and one says: {}", last.outcome.refusal()?))
+            });
+            let refusal = refusal.unwrap_or_default();
+            return Err(error::no_receipt(
+                hash,
+                format_args!("wasn't processed in {wait:?}{refusal}"),
+            ));
         };
         let data = |reason| ErrorData { hash: Some(hash), ..ErrorData::new(reason) };
         let cause = match exit {

@@ -61,8 +61,8 @@ impl TxpoolApiServer for Txpool {
         self.list(ext, Style::Inspect).await
     }
 
-    fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>> {
-        Ok(self.service.transaction_status(&hash).map(|it| describe::transaction(hash, it)))
+    async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>> {
+        Ok(self.service.explain_transaction(&hash).await.map(|it| describe::transaction(hash, it)))
     }
 
     async fn account_status(&self, address: Address) -> RpcResult<AccountStatus> {

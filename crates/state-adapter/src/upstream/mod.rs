@@ -292,6 +292,10 @@ impl ChainSource for Upstreams {
         self.read_pending_nonce(address, at).await
     }
 
+    fn was_reorged(&self, block: BlockNumHash) -> bool {
+        self.recent.read().holds(block) == Some(false)
+    }
+
     fn health(&self) -> Result<(), String> {
         let nodes = self.followed();
         let block_time = nodes.iter().filter_map(|node| node.view().block_time).min();

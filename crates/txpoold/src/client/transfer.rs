@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alloy_primitives::{Bytes, TxHash, U64};
-use pool_service::{Running, Service, Store};
+use pool_service::{Service, Store};
 use rpc_api::types::{ErrorData, Listed, Query};
 use rpc_api::{RpcError, TxpoolApiClient, params};
 use serde::Serialize;
@@ -75,9 +75,7 @@ pub(super) async fn import(
         settings.check()?;
         let _log = telemetry::Log::start(settings);
         let Opened { chain, store, .. } = open(settings).await?;
-        let mut running =
-            Running::start(settings.service_behind(chain.of_upstreams())?, store, chain.source())
-                .await?;
+        let mut running = crate::start::start(settings, &chain, store).await?;
         running.synced().await?;
         let sent = Destination::Own(running.service()).send_all(input, count).await;
         running.stop().await?;

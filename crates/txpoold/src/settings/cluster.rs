@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use pool_service::ClusterConfig;
 
-use super::urls;
 use crate::error::Error;
 
 #[derive(Args, Debug)]
-pub(super) struct ClusterSettings {
+pub(crate) struct ClusterSettings {
     /// The members of an etcd cluster through which replicas share their locals; a URL may hold a user and a password
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     cluster: Vec<String>,
@@ -25,7 +23,24 @@ pub(super) struct ClusterSettings {
 }
 
 impl ClusterSettings {
-    pub(super) fn config(&self) -> Result<Option<ClusterConfig>, Error> {
+    pub(super) fn is_given(&self) -> bool {
+        self.cluster.iter().any(|url| !url.trim().is_empty())
+    }
+
+    #[cfg(not(feature = "cluster"))]
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let advice = "this txpoold was built without --cluster; install protoc with its standard .proto files \
+                      (on Debian, protobuf-compiler and libprotobuf-dev), and build it with `--features cluster`";
+        if self.is_given() { Err(Error::Conflict(advice)) } else { Ok(()) }
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.config().map(drop)
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn config(&self) -> Result<Option<pool_cluster::ClusterConfig>, Error> {
         let read = |path: &PathBuf| {
             std::fs::read(path)
                 .map_err(|source| Error::Input { name: path.display().to_string(), source })
@@ -38,7 +53,7 @@ impl ClusterSettings {
         let authority = self.cacert.as_ref().map(read).transpose()?;
         let is_secured = authority.is_some() || identity.is_some();
         let schemes = if is_secured { &["https"][..] } else { &["http", "https"] };
-        let urls = urls("cluster", &self.cluster, schemes)?;
-        Ok((!urls.is_empty()).then_some(ClusterConfig { urls, authority, identity }))
+        let urls = super::urls("cluster", &self.cluster, schemes)?;
+        Ok((!urls.is_empty()).then_some(pool_cluster::ClusterConfig { urls, authority, identity }))
     }
 }

@@ -51,7 +51,7 @@ pub(crate) struct Settings {
     #[command(flatten, next_help_heading = "Limits")]
     pub(crate) limits: LimitSettings,
     #[command(flatten, next_help_heading = "Cluster")]
-    cluster: ClusterSettings,
+    pub(crate) cluster: ClusterSettings,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -76,6 +76,9 @@ pub(crate) struct ChainSettings {
     /// Count a block this deep and an hour old as final, even if the nodes' finalized tag is lower
     #[arg(long = "finality.depth", value_name = "BLOCKS")]
     pub(crate) finality_depth: Option<u64>,
+    /// How long a send waits for the nodes' first answers; 0 for not at all
+    #[arg(long = "relay.wait", value_name = "DURATION", default_value = "1s", value_parser = duration)]
+    relay_wait: Duration,
     /// Take in the upstreams' pending transactions
     #[arg(long)]
     mirror: bool,
@@ -133,21 +136,16 @@ fn finish(arg: Arg) -> Arg {
 impl Settings {
     /// Refuses settings that are out of range, at odds, or unsafe by accident.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let service = self.service()?;
+        let service = self.service();
+        self.cluster.check()?;
         self.pool.check()?;
-        let (embedded, clustered) = (self.endpoints()?.is_empty(), service.cluster.is_some());
+        let (embedded, clustered) = (self.endpoints()?.is_empty(), self.cluster.is_given());
         let has_extra_methods = !self.chain.upstreams.extra_methods()?.is_empty();
         let conflicts = [
             (embedded && has_extra_methods, "--rpc.passthrough needs --upstream"),
             (embedded && self.chain.mirror, "--mirror needs --upstream"),
             (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
             (embedded && self.chain.finality_depth.is_some(), "--finality.depth needs --upstream"),
-            (
-                clustered && !cfg!(feature = "cluster"),
-                "this txpoold was built without --cluster; install protoc with its standard \
-                 .proto files (on Debian, protobuf-compiler and libprotobuf-dev), and build it \
-                 with `--features cluster`",
-            ),
             (
                 clustered && service.pool.no_locals && service.pool.locals.is_empty(),
                 "--cluster shares the locals, and --txpool.nolocals leaves none; name them with \
@@ -182,11 +180,8 @@ impl Settings {
     }
 
     /// The same as [`Self::service`], in front of upstreams that serve this chain, if there are any.
-    pub(crate) fn service_behind(
-        &self,
-        chain: Option<ChainId>,
-    ) -> Result<pool_service::Config, Error> {
-        let mut config = self.service()?;
+    pub(crate) fn service_behind(&self, chain: Option<ChainId>) -> pool_service::Config {
+        let mut config = self.service();
         // One coin may be worth a cent, and less than an ordinary fee.
         if let Some(ChainId { id, .. }) = chain
             && self.pool.fee_cap.is_none()
@@ -198,12 +193,12 @@ impl Settings {
                  it to cap what one transaction may pay"
             );
         }
-        Ok(config)
+        config
     }
 
-    pub(crate) fn service(&self) -> Result<pool_service::Config, Error> {
+    fn service(&self) -> pool_service::Config {
         let pool = &self.pool;
-        Ok(pool_service::Config {
+        pool_service::Config {
             pool: pool.config(),
             policy: pool.policy(),
             rejournal: pool.rejournal,
@@ -212,8 +207,9 @@ impl Settings {
             max_sends: self.limits.sends,
             max_unsynced_bytes: MAX_UNSYNCED_BYTES,
             mirror: self.chain.mirror,
-            cluster: self.cluster.config()?,
-        })
+            unfinal_cap: pool.unfinal_cap,
+            relay_wait: self.chain.relay_wait,
+        }
     }
 
     /// What opens the public port to pages and names does not open the admin port.

@@ -47,7 +47,10 @@ pub(super) struct PoolSettings {
     /// How long a local sender's queue may wait behind a nonce gap; 0 for ever
     #[arg(long = "txpool.locallifetime", value_name = "DURATION", default_value = "0", value_parser = duration)]
     local_lifetime: Duration,
-    /// How many settled fates to remember: this many of locals, and as many of remotes
+    /// The bytes of mined transactions that may wait for finality; past that, new ones are refused
+    #[arg(long = "txpool.unfinalcap", value_name = "SIZE", default_value = "4GiB", value_parser = size)]
+    pub(super) unfinal_cap: usize,
+    /// How many final outcomes to remember of locals, of remotes and of mirrored transactions
     #[arg(long = "txpool.history", value_name = "N", default_value = "100000", value_parser = number::<usize>)]
     pub(super) history: usize,
     /// The bytes of pooled blobs past which new ones are refused

@@ -4,46 +4,51 @@ use std::time::Duration;
 
 use etcd_client::{
     Certificate, Client, ConnectOptions, Error, GetOptions, Identity, KeyValue, KvClient,
-    TlsOptions, Txn, TxnResponse, WatchFilterType, WatchOptions, WatchStream,
+    TlsOptions, Txn, TxnOpResponse, TxnResponse, WatchFilterType, WatchOptions, WatchStream,
 };
 use percent_encoding::percent_decode_str;
+use pool_service::ClusterDown;
 use url::Url;
 
-use crate::sharing::{ClusterConfig, ClusterDown};
+use crate::config::ClusterConfig;
 
 /// Longer than an election takes with etcd's defaults.
 const DEADLINE: Duration = Duration::from_secs(3);
 const PAGE: i64 = 512;
 
 #[derive(Clone)]
-pub(super) struct Etcd(std::sync::Arc<Client>);
+pub(crate) struct Etcd(std::sync::Arc<Client>);
 
-impl ClusterDown {
-    pub(super) fn too_slow() -> Self {
-        Self("it does not answer in time".into())
-    }
+pub(crate) fn too_slow() -> ClusterDown {
+    ClusterDown::new("it does not answer in time")
 }
 
-impl From<Error> for ClusterDown {
-    fn from(error: Error) -> Self {
-        let outer: &dyn std::error::Error = match &error {
-            Error::GRpcStatus(status) if std::error::Error::source(status).is_none() => {
-                return Self(status.message().into());
-            }
-            Error::GRpcStatus(status) => status,
-            Error::TransportError(error) => error,
-            other => other,
-        };
-        Self(state_adapter::root_cause(outer).into())
+pub(crate) fn explain(error: Error) -> ClusterDown {
+    let outer: &dyn std::error::Error = match &error {
+        Error::GRpcStatus(status) if std::error::Error::source(status).is_none() => {
+            return ClusterDown::new(status.message());
+        }
+        Error::GRpcStatus(status) => status,
+        Error::TransportError(error) => error,
+        other => other,
+    };
+    ClusterDown::new(state_adapter::root_cause(outer))
+}
+
+/// When the key that a transaction read last was written; zero if it is absent.
+pub(crate) fn newest_revision(reply: &TxnResponse) -> i64 {
+    match reply.op_responses().last() {
+        Some(TxnOpResponse::Get(read)) => read.kvs().first().map_or(0, KeyValue::mod_revision),
+        _ => 0,
     }
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, ClusterDown> {
-    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(|_| ClusterDown::too_slow())??)
+    tokio::time::timeout(DEADLINE, call).await.map_err(|_| too_slow())?.map_err(explain)
 }
 
 impl Etcd {
-    pub(super) async fn connect(config: &ClusterConfig, member: &Url) -> Result<Self, ClusterDown> {
+    pub(crate) async fn connect(config: &ClusterConfig, member: &Url) -> Result<Self, ClusterDown> {
         // Without a leader a member would keep the watch open, and say nothing.
         let mut options = ConnectOptions::new().with_require_leader(true);
         if let Some(url) = config.urls.iter().find(|url| !url.username().is_empty()) {
@@ -69,22 +74,32 @@ impl Etcd {
         self.0.kv_client().max_decoding_message_size(usize::MAX)
     }
 
-    pub(super) async fn txn(&self, txn: Txn) -> Result<TxnResponse, ClusterDown> {
+    pub(crate) async fn txn(&self, txn: Txn) -> Result<TxnResponse, ClusterDown> {
         bounded(self.kv().txn(txn)).await
     }
 
-    pub(super) async fn put(&self, key: String, value: Vec<u8>) -> Result<(), ClusterDown> {
+    pub(crate) async fn put(&self, key: String, value: Vec<u8>) -> Result<(), ClusterDown> {
         bounded(self.kv().put(key, value, None)).await.map(drop)
     }
 
     /// When `key` was last written, by the word of a quorum; zero if it is absent.
-    pub(super) async fn revision_of(&self, key: String) -> Result<i64, ClusterDown> {
+    pub(crate) async fn revision_of(&self, key: String) -> Result<i64, ClusterDown> {
         let reply = bounded(self.kv().get(key, None)).await?;
         Ok(reply.kvs().first().map_or(0, KeyValue::mod_revision))
     }
 
+    /// `key` as it was at `revision`.
+    pub(crate) async fn get(
+        &self,
+        key: String,
+        revision: i64,
+    ) -> Result<Option<KeyValue>, ClusterDown> {
+        let options = GetOptions::new().with_revision(revision);
+        Ok(bounded(self.kv().get(key, Some(options))).await?.take_kvs().pop())
+    }
+
     /// The next page of `range`, which it takes off the range's start. Empty at the end.
-    pub(super) async fn page(
+    pub(crate) async fn page(
         &self,
         (start, end): &mut (String, String),
         options: GetOptions,
@@ -97,7 +112,7 @@ impl Etcd {
         let mut kv = self.kv();
         let reply =
             tokio::time::timeout(10 * DEADLINE, kv.get(start.as_str(), Some(options))).await;
-        let mut reply = reply.map_err(|_| ClusterDown::too_slow())??;
+        let mut reply = reply.map_err(|_| too_slow())?.map_err(explain)?;
         *start = match reply.kvs().last().filter(|_| reply.more()) {
             Some(last) => format!("{}\0", String::from_utf8_lossy(last.key())),
             None => end.clone(),
@@ -106,7 +121,7 @@ impl Etcd {
     }
 
     /// The writes under `prefix` after `revision`. Only what no longer matters is ever deleted.
-    pub(super) async fn watch(
+    pub(crate) async fn watch(
         &self,
         prefix: &str,
         revision: i64,
@@ -117,13 +132,13 @@ impl Etcd {
         bounded(client.watch(prefix, Some(options))).await
     }
 
-    pub(super) async fn grant_lease(&self, lifetime: Duration) -> Result<i64, ClusterDown> {
+    pub(crate) async fn grant_lease(&self, lifetime: Duration) -> Result<i64, ClusterDown> {
         let seconds = lifetime.as_secs().cast_signed();
         Ok(bounded(self.0.lease_client().grant(seconds, None)).await?.id())
     }
 
     /// Fails if the lease has run out.
-    pub(super) async fn renew_lease(&self, id: i64) -> Result<(), ClusterDown> {
+    pub(crate) async fn renew_lease(&self, id: i64) -> Result<(), ClusterDown> {
         bounded(self.0.lease_client().keep_alive(id)).await.map(drop)
     }
 }

@@ -1,0 +1,65 @@
+//! The ordered map under the journal: sled on disk, or in the simulation a map in memory.
+
+use std::ops::Range;
+
+use state_adapter::ChainId;
+use storage::{Disk, DiskError};
+
+use super::record::FORMAT;
+
+pub(crate) type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + 'a>;
+
+/// One part of a commit.
+pub(crate) enum Edit {
+    Put(Vec<u8>, Vec<u8>),
+    Delete(Range<Vec<u8>>),
+    /// Labels the store with the current format.
+    Relabel,
+}
+
+pub(crate) trait Backend: Send + Sync {
+    /// The chain that the store belongs to, or `None` if it is new.
+    fn chain(&self) -> Result<Option<ChainId>, DiskError>;
+
+    /// Ties a new store to `chain`, or checks that an old one belongs to it.
+    fn claim(&self, chain: ChainId) -> Result<(), DiskError>;
+
+    /// The keys in `range` with their values, in order.
+    fn scan(&self, range: Range<&[u8]>) -> Entries<'_>;
+
+    /// Applies all of `edits` in order, or none, and returns once a sync covers them.
+    fn commit(&self, edits: Vec<Edit>) -> Result<(), DiskError>;
+
+    /// Whether its calls may wait for a disk.
+    fn blocks(&self) -> bool;
+}
+
+impl Backend for Disk {
+    fn chain(&self) -> Result<Option<ChainId>, DiskError> {
+        self.owner(FORMAT)
+    }
+
+    fn claim(&self, chain: ChainId) -> Result<(), DiskError> {
+        self.claim(FORMAT, &chain, ChainId::matches)
+    }
+
+    fn scan(&self, range: Range<&[u8]>) -> Entries<'_> {
+        Box::new(self.range(range.start.to_vec()..range.end.to_vec()))
+    }
+
+    fn commit(&self, edits: Vec<Edit>) -> Result<(), DiskError> {
+        let mut batch = self.begin()?;
+        for edit in edits {
+            match edit {
+                Edit::Put(key, value) => batch.insert(&key, &value),
+                Edit::Delete(keys) => self.delete(&mut batch, &keys.start[..]..&keys.end[..])?,
+                Edit::Relabel => self.raise_format(&mut batch, FORMAT)?,
+            }
+        }
+        self.commit(batch)
+    }
+
+    fn blocks(&self) -> bool {
+        true
+    }
+}
