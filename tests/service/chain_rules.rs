@@ -1,6 +1,6 @@
 //! Which chain's rules the pool applies itself, and which it leaves to the node.
 
-use alloy_consensus::{Header, TxEip1559};
+use alloy_consensus::{Header, TxEip1559, TxLegacy};
 use alloy_primitives::{Address, B256, TxKind, U256};
 use serde_json::json;
 
@@ -72,17 +72,26 @@ async fn another_chains_node_judges_types_gas_and_fees() {
     let plain = |nonce| TxEip1559 { chain_id: 137, ..transfer(nonce) };
     let authorization = funded(1).authorize(Address::ZERO, 0);
     let over_one_coin = TxEip1559 { max_fee_per_gas: 50_000 * GWEI, ..plain(2) };
+    let unprotected =
+        TxLegacy { nonce: 3, gas_price: GWEI, gas_limit: 53_000, ..TxLegacy::default() };
     for raw in [
         sign(&funded(0), set_code(plain(0), vec![authorization])),
         sign(&funded(0), TxEip1559 { gas_limit: 20_000_000, ..plain(1) }),
         sign(&funded(0), over_one_coin.clone()),
+        sign(&funded(0), unprotected.clone()),
     ] {
         daemon.send(&raw).await;
         until("the relay", async || offers(&node, &raw) > 0).await;
     }
     until("the notice", async || daemon.setup.log().contains("--rpc.txfeecap is off")).await;
 
-    let capped = Setup::new().behind(&node).flags(&["--rpc.txfeecap=1"]).start().await;
+    let capped = Setup::new()
+        .behind(&node)
+        .flags(&["--rpc.txfeecap=1", "--rpc.allow-unprotected-txs=false"])
+        .start()
+        .await;
     let refusal = capped.try_send(&sign(&funded(0), over_one_coin)).await.unwrap_err();
     assert_eq!(refusal.data["reason"], "fee-over-cap");
+    let refusal = capped.try_send(&sign(&funded(0), unprotected)).await.unwrap_err();
+    assert_eq!(refusal.data["reason"], "unprotected");
 }

@@ -146,6 +146,22 @@ async fn upstreams_are_reached_through_the_proxy_of_the_flag_and_no_other() {
 }
 
 #[tokio::test]
+async fn a_private_authority_is_trusted_only_once_it_is_named() {
+    let node = MockNode::start(&mock_chain()).await;
+    let (front, certificate) = MockProxy::with_tls(&node).await;
+    for scheme in ["https", "wss"] {
+        let url = format!("{scheme}://localhost:{}", front.address().port());
+        let wary = Setup::new().behind(&node).flags(&["--upstream", &url]).start().await;
+        until("the refusal", async || wary.setup.log().contains("UnknownIssuer")).await;
+
+        let setup = Setup::new().flags(&["--upstream", &url]);
+        let path = setup.write("authority.pem", &certificate);
+        let daemon = setup.variable("SSL_CERT_FILE", &path).start().await;
+        daemon.send(&sign(&funded(0), transfer(0))).await;
+    }
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_end_the_start_with_their_cause() {
     let node = MockNode::start(&mock_chain()).await;
     let url = node.http_url().to_string();

@@ -8,7 +8,7 @@ mod source;
 mod submit;
 pub mod upstream;
 
-pub use schedule::{Schedule, pays_in_ether};
+pub use schedule::{Schedule, is_ethereum_or_dev, pays_in_ether};
 pub use source::{
     Block, BlockTx, ChainId, ChainSource, ChainUpdate, Inclusion, IsKnown, Location, Priority,
     Progress, Sought, SourceError, Touched, Updates, UpstreamHealth,

@@ -18,16 +18,19 @@ const HARMLESS_KEYS: &[&str] = &[
     "withdrawalRequestContractAddress", "consolidationRequestContractAddress",
 ];
 
-/// Whether fees on this chain are paid in ether, or it is one for development.
+/// Whether this is one of Ethereum's own networks, or has the id of a development chain.
+pub fn is_ethereum_or_dev(chain_id: u64) -> bool {
+    matches!(chain_id.try_into(), Ok(NamedChain::Dev | NamedChain::AnvilHardhat))
+        || Schedule::of_known_chain(chain_id).is_some()
+}
+
+/// Whether fees on this chain are paid in ether, as they are taken to be on a development chain.
 pub fn pays_in_ether(chain_id: u64) -> bool {
-    NamedChain::try_from(chain_id).is_ok_and(|chain| match chain.native_currency_symbol() {
-        Some(symbol) => symbol == "ETH",
-        // The registry leaves out the symbol of some test networks.
-        None => {
-            let is_dev = matches!(chain, NamedChain::Dev | NamedChain::AnvilHardhat);
-            is_dev || chain.is_arbitrum() || Schedule::of_known_chain(chain_id).is_some()
-        }
-    })
+    // The registry leaves out the symbol of some test networks.
+    let is_ether = |chain: NamedChain| {
+        chain.native_currency_symbol().map_or(chain.is_arbitrum(), |it| it == "ETH")
+    };
+    is_ethereum_or_dev(chain_id) || chain_id.try_into().is_ok_and(is_ether)
 }
 
 /// A chain's forks and blob prices over time.

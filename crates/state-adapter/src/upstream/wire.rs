@@ -10,6 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+/// A reply of this many bytes is read off the async threads.
+pub(super) const LONG_REPLY: usize = 256 << 10;
+
 /// A method with its parameters.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Call {

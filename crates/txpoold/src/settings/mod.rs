@@ -182,16 +182,8 @@ impl Settings {
     /// The same as [`Self::service`], in front of upstreams that serve this chain, if there are any.
     pub(crate) fn service_behind(&self, chain: Option<ChainId>) -> pool_service::Config {
         let mut config = self.service();
-        // One coin may be worth a cent, and less than an ordinary fee.
-        if let Some(ChainId { id, .. }) = chain
-            && self.pool.fee_cap.is_none()
-            && !state_adapter::pays_in_ether(id)
-        {
-            config.policy.fee_cap = None;
-            tracing::warn!(
-                "--rpc.txfeecap is off, since the coin of chain {id} is not known to be ether; set \
-                 it to cap what one transaction may pay"
-            );
+        if let Some(chain) = chain {
+            config.policy = self.pool.policy_on(chain.id);
         }
         config
     }

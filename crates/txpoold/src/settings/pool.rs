@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, U256};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use pool_core::{ConfigError, RpcPolicy, Setting};
+use state_adapter::{is_ethereum_or_dev, pays_in_ether};
 
 use crate::error::Error;
 use crate::values::{duration, ether, item, number, period, size};
@@ -59,10 +61,11 @@ pub(super) struct PoolSettings {
     /// The most that gas may cost one transaction; 0 for no cap [default: 1 where the coin is ether,
     /// and on development chains; else 0]
     #[arg(long = "rpc.txfeecap", value_name = "ETHER", value_parser = ether)]
-    pub(super) fee_cap: Option<U256>,
-    /// Accept transactions without a chain id
-    #[arg(long = "rpc.allow-unprotected-txs")]
-    allow_unprotected: bool,
+    fee_cap: Option<U256>,
+    /// Accept transactions without a chain id [default: not on Ethereum's networks and development
+    /// chains; elsewhere the node judges]
+    #[arg(long = "rpc.allow-unprotected-txs", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    allow_unprotected: Option<bool>,
 }
 
 impl PoolSettings {
@@ -99,10 +102,28 @@ impl PoolSettings {
         })
     }
 
+    /// With Ethereum's defaults.
     pub(super) fn policy(&self) -> RpcPolicy {
+        let usual = RpcPolicy::default();
         RpcPolicy {
-            fee_cap: self.fee_cap.or(RpcPolicy::default().fee_cap).filter(|cap| !cap.is_zero()),
-            allow_unprotected: self.allow_unprotected,
+            fee_cap: self.fee_cap.or(usual.fee_cap).filter(|cap| !cap.is_zero()),
+            allow_unprotected: self.allow_unprotected.unwrap_or(usual.allow_unprotected),
         }
+    }
+
+    /// With the defaults for the upstreams of chain `id`.
+    pub(super) fn policy_on(&self, id: u64) -> RpcPolicy {
+        let mut policy = self.policy();
+        // One coin may be worth a cent, and less than an ordinary fee.
+        if self.fee_cap.is_none() && !pays_in_ether(id) {
+            policy.fee_cap = None;
+            tracing::warn!(
+                "--rpc.txfeecap is off, since the coin of chain {id} is not known to be ether; set \
+                 it to cap what one transaction may pay"
+            );
+        }
+        // Some chains' wallets sign no chain id, and the nodes that mind have this check themselves.
+        policy.allow_unprotected = self.allow_unprotected.unwrap_or(!is_ethereum_or_dev(id));
+        policy
     }
 }

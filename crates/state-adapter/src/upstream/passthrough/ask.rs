@@ -16,10 +16,12 @@ use serde_json::value::RawValue;
 
 use super::cache::{Fetched, is_out_of_room};
 use super::pin::Pinned;
-use crate::SourceError;
 use crate::upstream::Upstreams;
 use crate::upstream::node::Node;
-use crate::upstream::wire::{CallError, is_chains_answer, is_execution_error, lacks_state};
+use crate::upstream::wire::{
+    CallError, LONG_REPLY, is_chains_answer, is_execution_error, lacks_state,
+};
+use crate::{SourceError, blocking};
 
 const LIMIT_EXCEEDED_CODE: i32 = -32005;
 /// The codes with which nodes also refuse a call for what it asks: geth's for anything, a method that
@@ -52,6 +54,18 @@ struct Place {
     block_number: Option<U64>,
     block_hash: Option<B256>,
     number: Option<U64>,
+}
+
+impl Place {
+    fn of(json: &RawValue, kind: Pin) -> Self {
+        if !matches!(kind, Pin::Block | Pin::Lookup | Pin::Logs) {
+            return Self::default();
+        }
+        // A list is of receipts or logs, in order: its last item is from its newest block.
+        let items = serde_json::from_str::<Vec<&RawValue>>(json.get());
+        let newest = items.map_or(Some(json), |items| items.last().copied());
+        newest.and_then(|item| serde_json::from_str(item.get()).ok()).unwrap_or_default()
+    }
 }
 
 impl<'a> Asking<'a> {
@@ -100,7 +114,15 @@ impl<'a> Asking<'a> {
             return Err(self.lags());
         }
         match self.call(&node).await {
-            Ok(json) => self.check(node.scrub_result(json), has_head),
+            Ok(json) => {
+                let (kind, is_long) = (self.pinned.kind, json.get().len() >= LONG_REPLY);
+                let read = move || {
+                    let json = node.scrub_result(json);
+                    (Place::of(&json, kind), json)
+                };
+                let (place, json) = if is_long { blocking(read).await } else { read() };
+                self.check(json, place, has_head)
+            }
             Err(CallError::Rpc(error)) if is_chains_answer(&error) => {
                 Ok(Fetched { answer: Err(error), is_lasting: false })
             }
@@ -146,7 +168,12 @@ impl<'a> Asking<'a> {
     }
 
     /// Hides what lies beyond the head, and disbelieves "not found" from a node that lags.
-    fn check(&self, json: Box<RawValue>, has_head: bool) -> Result<Fetched, CallError> {
+    fn check(
+        &self,
+        json: Box<RawValue>,
+        place: Place,
+        has_head: bool,
+    ) -> Result<Fetched, CallError> {
         let (&Pinned { kind, must_exist, .. }, source) = (self.pinned, self.source);
         let is_null = json.get() == "null";
         match kind {
@@ -159,11 +186,6 @@ impl<'a> Asking<'a> {
             }
             Pin::Block | Pin::Lookup | Pin::Logs => {}
         }
-        // A list is of receipts or logs, in order: its last item is from its newest block.
-        let items = serde_json::from_str::<Vec<&RawValue>>(json.get());
-        let newest = items.map_or(Some(&*json), |items| items.last().copied());
-        let place: Place =
-            newest.and_then(|item| serde_json::from_str(item.get()).ok()).unwrap_or_default();
         let height = place.block_number.or(place.number).map(|height| height.to::<u64>());
         let is_on_other_branch = height.zip(place.block_hash).is_some_and(|(height, hash)| {
             source.recent.read().holds(BlockNumHash::new(height, hash)) == Some(false)

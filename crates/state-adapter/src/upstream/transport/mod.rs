@@ -245,9 +245,8 @@ fn basic_auth(url: &Url) -> Option<HeaderValue> {
     Some(value)
 }
 
-/// A long message is read off the async threads.
 async fn decode(message: Bytes) -> Result<Vec<Envelope>, Failure> {
-    let decoded = if message.len() < 256 << 10 {
+    let decoded = if message.len() < wire::LONG_REPLY {
         wire::decode(&message)
     } else {
         super::blocking(move || wire::decode(&message)).await
