@@ -1,7 +1,7 @@
-//! For pools that share their locals: one tries sends out, and all then take in what it accepted.
+//! For replicas that share their locals: one admits a send in a dry run, and all then insert it.
 //!
-//! The verdict is reached once, by the same rules as ever. Were each pool to judge for itself, those
-//! at different heads would disagree.
+//! Admission is decided once, by the usual rules. If each replica decided for itself, those at
+//! different heads would disagree.
 
 use std::sync::Arc;
 

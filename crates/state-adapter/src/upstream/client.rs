@@ -137,7 +137,7 @@ impl Client {
 
     /// Forgets which methods the node lacks, since another may now stand at its address. Limits on
     /// size stay: exceeding one may be what closed the last connection.
-    pub(super) fn forget_limits(&self) {
+    pub(super) fn forget_capabilities(&self) {
         self.has_account_info.store(true, Relaxed);
         self.takes_block_hash.store(true, Relaxed);
         *self.is_dev_node.lock() = None;

@@ -124,6 +124,10 @@ const LASTING: &[&str] = &[
     "could not replace existing",
 ];
 
+/// These are also parts of lasting refusals. With no floor named, geth and Nethermind mean by
+/// "underpriced" that better offers fill the pool. The others are a provider's quota.
+const MAY_PASS_IF_ALONE: &[&str] = &["underpriced", "limit exceeded", "capacity", "quota"];
+
 /// Whether the error only says that the node has the transaction.
 pub(super) fn is_already_known(message: &str) -> bool {
     let message = message.to_ascii_lowercase();
@@ -142,8 +146,7 @@ pub(super) fn classify(code: i32, message: &str) -> RefusalKind {
         RefusalKind::BelowFloor { min_tip: min_tip(&message) }
     } else if says(LASTING) {
         RefusalKind::Lasting
-    } else if says(&["underpriced"]) {
-        // With no floor named, geth and Nethermind mean that better offers fill the pool.
+    } else if says(MAY_PASS_IF_ALONE) {
         RefusalKind::Passing
     } else {
         RefusalKind::Unrecognised
@@ -248,6 +251,7 @@ mod tests {
             // Providers.
             (-32603, "insufficient funds", Passing),
             (-32000, "timeout while checking for insufficient funds", Passing),
+            (-32001, "Monthly capacity limit exceeded", Passing),
             (-32017, "sender is over rate limit", Passing),
             (-32000, "", Unrecognised),
             (-32000, "rejected by policy", Unrecognised),

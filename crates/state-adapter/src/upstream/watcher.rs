@@ -101,7 +101,7 @@ impl Watcher {
     /// Connects, checks the chain, and subscribes to heads where that can be done.
     async fn connect(&self) -> Result<Heads, Trouble> {
         let node = &self.node;
-        node.forget_limits();
+        node.forget_capabilities();
         let found = node.chain().await?;
         // A development node that was reset has a new genesis. It is followed, unless another
         // upstream still serves the old one.

@@ -116,7 +116,7 @@ impl Fault {
         // counts only with the standard's own words.
         let by_standard = self.code == -32005
             && method != "eth_getLogs"
-            && self.message.eq_ignore_ascii_case("limit exceeded");
+            && self.message.to_ascii_lowercase().starts_with("limit exceeded");
         let is_one_senders = says(&self.message, &["sender"]);
         let is_limit = self.code == 429 || by_standard || says(&self.message, PHRASES);
         is_limit && !self.is_revert() && !is_one_senders

@@ -24,9 +24,10 @@ use crate::upstream::wire::{
 use crate::{SourceError, blocking};
 
 const LIMIT_EXCEEDED_CODE: i32 = -32005;
-/// The codes with which nodes also refuse a call for what it asks: geth's for anything, a method that
-/// they lack, and a query that is too large.
-const CODES_ABOUT_THE_CALL: [i32; 3] = [-32000, -32601, LIMIT_EXCEEDED_CODE];
+/// The codes with which nodes also refuse a call for what it asks: geth's for anything, a transaction
+/// that is not valid, one that fails, a method that they lack, and a query that is too large. These
+/// count against a node only if another answers.
+const CODES_ABOUT_THE_CALL: [i32; 5] = [-32000, -32003, -32015, -32601, LIMIT_EXCEEDED_CODE];
 
 /// Which upstreams a call may go to.
 #[derive(Clone, Copy, PartialEq, Eq)]
