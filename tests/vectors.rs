@@ -1,7 +1,10 @@
-//! The exchanges that ethereum/execution-apis recorded with geth, through the built binary.
+//! Public recordings through the built binary: blocks of many chains, and the exchanges that
+//! ethereum/execution-apis recorded with geth.
 
 #[path = "service/harness/mod.rs"]
 mod harness;
+#[path = "vectors/recorded_blocks.rs"]
+mod recorded_blocks;
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,9 +14,12 @@ use serde_json::{Map, Value, json};
 
 use crate::harness::*;
 
+fn vectors() -> PathBuf {
+    std::env::var_os("TXPOOLD_VECTORS").expect("TXPOOLD_VECTORS names the vectors").into()
+}
+
 fn vector(name: &str) -> PathBuf {
-    let folder = std::env::var_os("TXPOOLD_VECTORS").expect("TXPOOLD_VECTORS names the vectors");
-    PathBuf::from(folder).join("execution-apis").join(name)
+    vectors().join("execution-apis").join(name)
 }
 
 fn files(folder: &str) -> impl Iterator<Item = String> {

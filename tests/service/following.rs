@@ -1,5 +1,7 @@
 //! Behind upstreams: heads, reorgs, catch-ups, and what it costs the nodes.
 
+mod any_chain;
+
 use std::time::Duration;
 
 use alloy_primitives::U256;

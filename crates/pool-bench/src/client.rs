@@ -75,6 +75,17 @@ impl Endpoint {
         Ok(connections)
     }
 
+    /// Whether `/readyz` says so.
+    pub(crate) async fn is_ready(&self) -> Result<bool> {
+        let mut request = Request::new(Full::default());
+        *request.uri_mut() = Uri::from_static("/readyz");
+        request.headers_mut().insert(HOST, self.host.clone());
+        let mut sender = self.connect().await?.sender;
+        sender.ready().await?;
+        let reply = timeout(PATIENCE, sender.send_request(request)).await;
+        Ok(reply.map_err(|_| Error::Timeout("a reply"))??.status().is_success())
+    }
+
     /// One call on a connection of its own, for what is not timed.
     pub(crate) async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
         let mut connection = self.connect().await?;

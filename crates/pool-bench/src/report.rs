@@ -29,6 +29,9 @@ pub(crate) enum Unit {
     #[serde(rename = "times")]
     #[strum(to_string = "times")]
     Times,
+    #[serde(rename = "count")]
+    #[strum(to_string = "in all")]
+    Count,
 }
 
 /// One number from one round.

@@ -76,3 +76,19 @@ fn the_recorded_chain_verifies_through_every_fork() {
         check(&block.header, &block.body.transactions, hash);
     }
 }
+
+#[test]
+fn of_other_chains_blocks_those_in_ethereums_format_verify() {
+    let folders = std::fs::read_dir(vector("recorded-blocks")).unwrap().flatten();
+    let files = folders.flat_map(|folder| std::fs::read_dir(folder.path())).flatten().flatten();
+    let verified = files.filter_map(|file| {
+        let block = verify(&std::fs::read_to_string(file.path()).unwrap().parse().unwrap());
+        block.block.verified.then(|| block.number())
+    });
+    let mut verified: Vec<_> = verified.collect();
+    verified.sort_unstable();
+    // With system transactions: Mumbai's 135,808 and HyperEVM's 45,009,430.
+    let expected =
+        [135_808, 9_013_760, 9_013_761, 19_923_400, 35_000_000, 38_102_393, 40_000_000, 45_009_430];
+    assert_eq!(verified, expected);
+}

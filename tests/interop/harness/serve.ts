@@ -1,14 +1,12 @@
 // Lends the harness to tests in another language: starts a stack, prints one line of JSON about
-// it, and stops it when standard input ends. `--blobs` prepares it for blob transactions.
+// it, and stops it when standard input ends.
 
 import { once } from "node:events";
-import { parseArgs } from "node:util";
 import { RECIPIENT, unusedKey } from "./accounts.js";
 import { ABI, BYTECODE, REASON } from "./contract.js";
 import { startStack } from "./stack.js";
 
-const { values } = parseArgs({ options: { blobs: { type: "boolean", default: false } } });
-const stack = await startStack(values);
+const stack = await startStack();
 console.log(
   JSON.stringify({
     http: stack.front.http,

@@ -88,6 +88,13 @@ export function startAnvil(flags: string[] = [], { port = 0 } = {}): Promise<Ser
   return start(foundry("anvil"), args, /Listening on 127\.0\.0\.1:(\d+)\D/);
 }
 
+/** Starts Hardhat's node, which has the same accounts. It is set up in `hardhat.config.cjs`. */
+export function startHardhat(): Promise<Server> {
+  const cli = createRequire(import.meta.url).resolve("hardhat/internal/cli/bootstrap.js");
+  const args = [cli, "node", "--hostname", "127.0.0.1", "--port", "0"];
+  return start(process.execPath, args, /server at http:\/\/127\.0\.0\.1:(\d+)\D/);
+}
+
 /** The path of a native Foundry tool. Its npm wrapper would hide exit codes and SIGKILL. */
 export function foundry(tool: "anvil" | "cast"): string {
   const arch = process.arch === "x64" ? "amd64" : process.arch;

@@ -12,8 +12,7 @@ export interface Stack {
 /** Blocks come by the clock, as on a real chain, so that a send is pending for a while. */
 const ANVIL_FLAGS = ["--block-time", "1"];
 
-/** `blobs` must be set if any will be mined: anvil's blocks with blobs are not in Ethereum's format. */
-export async function startStack({ blobs = false } = {}): Promise<Stack> {
+export async function startStack(): Promise<Stack> {
   const mode = process.env["INTEROP_MODE"] ?? "embedded";
   switch (mode) {
     case "embedded": {
@@ -22,13 +21,10 @@ export async function startStack({ blobs = false } = {}): Promise<Stack> {
     }
     case "upstream": {
       const node = await startAnvil(ANVIL_FLAGS);
-      const trust = blobs ? ["--upstream.trust"] : [];
-      const front = await startTxpoold(["--upstream", node.http, ...trust]).catch(
-        async (error: unknown) => {
-          await node.stop();
-          throw error;
-        },
-      );
+      const front = await startTxpoold(["--upstream", node.http]).catch(async (error: unknown) => {
+        await node.stop();
+        throw error;
+      });
       return { front, stop: () => stopCleanly(front).finally(() => node.stop()) };
     }
     case "anvil": {

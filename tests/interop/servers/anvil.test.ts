@@ -6,14 +6,9 @@ import { type Hex, keccak256, parseEther, parseGwei, toHex } from "viem";
 import { generatePrivateKey } from "viem/accounts";
 import { signer } from "../harness/accounts.js";
 import { startProxy } from "../harness/proxy.js";
-import { type Server, startAnvil, startTxpoold, tempFolder } from "../harness/servers.js";
+import { startAnvil, startTxpoold, tempFolder } from "../harness/servers.js";
+import { reaches, status } from "../harness/status.js";
 import { PATIENCE_MS, until } from "../harness/wait.js";
-
-interface Status {
-  state: string;
-  reason?: string;
-  blockNumber?: Hex;
-}
 
 const BUMPED = { maxFeePerGas: parseGwei("20"), maxPriorityFeePerGas: parseGwei("2") };
 
@@ -31,12 +26,6 @@ async function setUp(test: TestContext) {
     until("the node to have it", () => node.rpc("eth_getTransactionByHash", keccak256(raw)));
   return { node, proxy, start, isAtNode };
 }
-
-const status = (pool: Server, raw: Hex) =>
-  pool.rpc<Status | null>("txpool_transactionStatus", keccak256(raw));
-
-const reaches = (pool: Server, raw: Hex, state: string) =>
-  until(state, async () => (await status(pool, raw))?.state === state);
 
 describe("behind anvil", { concurrency: 3, timeout: 3 * PATIENCE_MS }, () => {
   it("gets mined what the node forgets", async (test) => {

@@ -40,8 +40,8 @@ class Stack:
 
 
 @contextmanager
-def serve(*flags: str) -> Iterator[Stack]:
-    command = ["node", str(Path(__file__).parents[1] / "dist/harness/serve.js"), *flags]
+def serve() -> Iterator[Stack]:
+    command = ["node", str(Path(__file__).parents[1] / "dist/harness/serve.js")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as harness:
         assert harness.stdout
         line = harness.stdout.readline()
@@ -113,7 +113,7 @@ def test_watches_pending_transactions_over_both_transports(w3: Web3, stack: Stac
 
 
 def test_sends_a_blob_transaction() -> None:
-    with serve("--blobs") as stack:
+    with serve() as stack:
         w3 = Web3(HTTPProvider(stack.http))
         fee = Web3.to_wei(10, "gwei")
         signed = stack.unused_account().sign_transaction(

@@ -36,8 +36,8 @@ async fn missed_blocks_are_replayed_and_then_live_ones_follow() {
     assert!(!touched.contains(&wallet(1).address()));
     let sought = |hash| Sought { hash, key: sent[1].key(), after: 0, used_by: 2 };
     let located = chain.chain.locate(&[sent[1].hash(), B256::ZERO].map(sought)).await;
-    assert!(matches!(located[0], Location::Mined(Inclusion { block: 2, .. })));
-    assert_eq!(located[1], Location::Absent { rival: None });
+    assert!(matches!(located[0], Location::Mined(Inclusion { block: 2, success: Some(true), .. })));
+    assert_eq!(located[1], Location::Absent { rival: Some(sent[1].hash()) });
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod catch_up;
+mod fast_chain;
 mod mirror;
 mod soak;
 
@@ -21,6 +22,8 @@ use crate::server::{POLL, Server, Template};
 enum Situation {
     /// 1,500 blocks behind three upstreams 50 ms away, of which one strips blocks and one stalls
     CatchUp,
+    /// 100 ms blocks from an upstream 200 ms away, with 20,000 pooled senders
+    FastChain,
     /// An upstream announces 5,000 transactions a second; the server needs --mirror
     Mirror,
     /// 500 blob transactions arrive while a wallet sends plain ones
@@ -42,6 +45,8 @@ pub(crate) struct Scenario {
     #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir())]
     scratch: PathBuf,
     #[command(flatten)]
+    fast_chain: fast_chain::Options,
+    #[command(flatten)]
     corpus: Corpus,
 }
 
@@ -54,6 +59,7 @@ impl Scenario {
         let record = &mut |figure: Figure| report.record(&self.server.name, figure);
         match self.situation {
             Situation::CatchUp => self.catch_up(record).await,
+            Situation::FastChain => self.fast_chain(record).await,
             Situation::Mirror => self.mirror(record).await,
             Situation::Blobs => self.blobs(record).await,
             Situation::Soak => self.soak(record).await,

@@ -125,12 +125,12 @@ impl Recent {
             [after, before] => after.or(before).map(|sample| sample.1).into_iter().collect(),
         };
         witnesses.dedup();
-        if witnesses.is_empty() {
-            // A quiet rollup has only its system transactions.
-            let last = self.listing(*heights.end()).and_then(|last| last.transactions.first());
-            witnesses.extend(last.map(|tx| tx.hash));
-        }
         witnesses
+    }
+
+    /// The first transaction of a block, signed or not.
+    pub(super) fn first_in(&self, height: u64) -> Option<TxHash> {
+        Some(self.listing(height)?.transactions.first()?.hash)
     }
 
     /// Adds the child of the head.

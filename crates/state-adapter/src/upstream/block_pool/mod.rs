@@ -102,8 +102,8 @@ pub(super) struct BlockPool {
     held_bytes: usize,
     /// The held blocks that failed verification, each with the peers that have no better copy.
     to_refetch: BTreeMap<u64, Vec<usize>>,
-    /// How often the block that the head waits for was said to be absent.
-    absences: u32,
+    /// Since when, and how often, the block that the head waits for was said to be absent.
+    absences: Option<(Instant, u32)>,
     in_flight: BTreeMap<u64, InFlight>,
     /// Heights under `frontier` that are neither held nor asked for.
     unrequested: BTreeSet<u64>,
@@ -123,7 +123,7 @@ impl BlockPool {
             held: BTreeMap::new(),
             held_bytes: 0,
             to_refetch: BTreeMap::new(),
-            absences: 0,
+            absences: None,
             in_flight: BTreeMap::new(),
             unrequested: BTreeSet::new(),
             frontier: head.number.saturating_add(1),
@@ -154,9 +154,9 @@ impl BlockPool {
         peer.tip = tip;
     }
 
-    /// Whether the peers keep saying that they lack the next block, as nodes that prune do.
-    pub(super) const fn is_next_absent(&self) -> bool {
-        self.absences >= MIN_ABSENCES
+    /// Since when the peers have kept saying that they lack the next block, as nodes that prune do.
+    pub(super) fn absent_since(&self) -> Option<Instant> {
+        self.absences.filter(|(_, count)| *count >= MIN_ABSENCES).map(|(since, _)| since)
     }
 
     /// Whether the next block is unverified, and a peer has another in its place.
@@ -195,7 +195,9 @@ impl BlockPool {
             self.offer(block, request.peer, now);
         }
         self.note_asked(request.peer, request.heights.clone());
-        self.absences += u32::from(self.awaited().is_some_and(|height| absent.contains(&height)));
+        if self.awaited().is_some_and(|height| absent.contains(&height)) {
+            self.absences.get_or_insert((now, 0)).1 += 1;
+        }
         self.ask_again(request.heights.clone());
         if let Some(mean) = bytes.checked_div(count) {
             // It rises at once and falls by halves, since only too small a guess does harm.
@@ -247,7 +249,7 @@ impl BlockPool {
             self.release(block.number());
             self.head = block.id();
             self.frontier = self.frontier.max(self.next());
-            (self.absences, transactions) = (0, transactions + block.block.transactions.len());
+            (self.absences, transactions) = (None, transactions + block.block.transactions.len());
             blocks.push(block);
         }
         // A request that lags behind a tip that came by itself is no fault.

@@ -58,12 +58,16 @@ pub(super) async fn find(
                 continue;
             };
             let (header, theirs) = verify::header(&json).map_err(|bad| failed(&bad.to_string()))?;
-            if theirs == *id && is_pruned {
-                // Pruning takes the oldest first, so this is a lagging node behind a load balancer.
+            if theirs == *id && !is_pruned {
+                return Ok(Ancestor::Found(header.into(), *id));
+            }
+            // Pruning takes the oldest first and spares only the genesis block, so this is a
+            // lagging node behind a load balancer.
+            if theirs == *id && id.number > 0 && replaced.is_some() {
                 return Err(failed("it lacks a block under its tip"));
             }
             if theirs == *id {
-                return Ok(Ancestor::Found(header.into(), *id));
+                break;
             }
             replaced = Some(id.number);
         }

@@ -89,6 +89,8 @@ async fn fetch(node: Arc<Node>, request: Request, verifier: Verifier, senders: S
             match reply {
                 Ok(json) if json.get() == "null" => fetched.absent.push(height),
                 Ok(json) => match node.read_block(&json, height, verifier, senders) {
+                    // Hardhat stands such placeholders in for the blocks that it mines in bulk.
+                    Ok(block) if block.header.parent_hash.is_zero() => fetched.absent.push(height),
                     Ok(block) => fetched.blocks.push(block),
                     Err(error) => {
                         node.reject(error);

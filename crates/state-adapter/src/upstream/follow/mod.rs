@@ -45,7 +45,7 @@ const UNSURE_POLL: Duration = Duration::from_millis(250);
 /// How long an upstream's tip is ignored when the others contradict its whole chain.
 const IGNORE_FOR: Duration = Duration::from_secs(30);
 /// How long the upstreams must lack the next block before it counts as pruned, and is skipped.
-const PRUNED_AFTER: Duration = Duration::from_secs(10);
+const PRUNED_AFTER: Duration = Duration::from_secs(4);
 
 /// A distance along the chain, which must be exceeded in both measures.
 struct Distance {
@@ -206,10 +206,10 @@ impl Follower {
     }
 
     fn must_skip(&self, tip: &FetchedBlock) -> bool {
-        let is_stuck = self.catch_up.behind_since().is_some_and(|it| it.elapsed() > PRUNED_AFTER);
-        self.is_beyond(tip, &WALK)
-            || self.is_beyond(tip, &LONGEST_WALK)
-            || (is_stuck && self.fetcher.pool.is_next_absent())
+        let is_stuck = [self.catch_up.behind_since(), self.fetcher.pool.absent_since()]
+            .iter()
+            .all(|since| since.is_some_and(|since| since.elapsed() > PRUNED_AFTER));
+        is_stuck || self.is_beyond(tip, &WALK) || self.is_beyond(tip, &LONGEST_WALK)
     }
 
     /// Takes the next blocks on the way to `tip`, and reports what is new.

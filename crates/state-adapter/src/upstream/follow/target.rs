@@ -2,7 +2,7 @@
 //!
 //! The highest, unless its height is only one node's word: a hash that we cannot recompute does not
 //! cover the number. Such a tip is no target while another upstream is far lower. The block pool
-//! still walks towards it, so a true one wins by its links as soon as the head passes the other.
+//! still walks towards it, so a true one wins by its links once the head is well past the other.
 
 use std::sync::Arc;
 
@@ -22,11 +22,12 @@ pub(in crate::upstream) struct Candidate {
 
 /// The index of the target among `candidates`; of equal ones, the first.
 pub(in crate::upstream) fn choose(candidates: &[Candidate], head: Option<u64>) -> Option<usize> {
+    let is_left_behind = |height: u64| Some(height.saturating_add(MAX_UNPROVEN_LEAD)) < head;
     let is_credible = |Candidate { tip, is_linked, .. }: &Candidate| {
         let leads = |height: u64| tip.number() > height.saturating_add(MAX_UNPROVEN_LEAD);
         let others = candidates.iter().filter(|other| !other.is_syncing);
         let is_disputed =
-            others.map(|other| other.tip.number()).any(|it| Some(it) >= head && leads(it));
+            others.map(|other| other.tip.number()).any(|it| !is_left_behind(it) && leads(it));
         match (tip.block.verified, is_linked) {
             (true, true) => true,
             (false, false) if head.is_some_and(leads) => false,
@@ -55,7 +56,7 @@ mod tests {
     #[test]
     fn an_unproven_height_is_no_target_until_the_head_has_passed_the_other_upstreams() {
         let tips = [(1000, false, true), (10, false, true)];
-        let by_head = [None, Some(10), Some(11)].map(|head| target(&tips, head));
+        let by_head = [None, Some(11), Some(27)].map(|head| target(&tips, head));
         assert_eq!(by_head, [10, 10, 1000].map(Some));
         assert_eq!(target(&[(1000, true, true), (10, true, true)], Some(10)), Some(1000));
     }

@@ -46,6 +46,10 @@ pub(super) fn gather(recent: &Recent, sought: &Sought) -> Evidence {
         Coverage::Unverified if !witnesses.is_empty() => {
             Evidence::Witnesses { rival: None, witnesses }
         }
+        // A quiet rollup has only its system transactions.
+        Coverage::Unverified if let Some(first) = recent.first_in(sought.used_by) => {
+            Evidence::Witnesses { rival: None, witnesses: vec![first] }
+        }
         _ => Evidence::Incomplete { witnesses },
     }
 }
