@@ -12,17 +12,17 @@ api! {
     #[rpc(server, client)]
     pub trait AdminApi {
         /// Removes a transaction.
-        #[row(Short, effects, admin)]
+        #[row(Operator, Short, effects)]
         #[method(name = "admin_removeTransaction")]
         async fn remove_transaction(&self, hash: TxHash) -> RpcResult<Removals>;
 
         /// Removes all of a sender's transactions.
-        #[row(Short, effects, admin)]
+        #[row(Operator, Short, effects)]
         #[method(name = "admin_removeSender")]
         async fn remove_sender(&self, address: Address) -> RpcResult<Removals>;
 
         /// Sets the lowest tip of a remote until the next start, and drops the remotes under it.
-        #[row(Short, effects, admin)]
+        #[row(Operator, Short, effects)]
         #[method(name = "admin_setPriceLimit")]
         async fn set_price_limit(&self, wei: U128) -> RpcResult<Removals>;
     }

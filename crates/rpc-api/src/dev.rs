@@ -11,7 +11,7 @@ api! {
     #[rpc(server, client)]
     pub trait DevApi {
         /// Seals a block, and returns zero once the pool has applied it.
-        #[row(Short, effects)]
+        #[row(Wallet, Short, effects)]
         #[method(name = "evm_mine")]
         async fn mine(&self) -> RpcResult<U64>;
     }

@@ -15,13 +15,13 @@ api! {
     #[rpc(server, client)]
     pub trait EthApi {
         /// Pools a signed transaction, and returns its hash once that is durable.
-        #[row(Send)]
+        #[row(Wallet, Send)]
         #[method(name = "eth_sendRawTransaction")]
         async fn send_raw_transaction(&self, raw: RawTransaction) -> RpcResult<TxHash>;
 
         /// Sends, and waits for the receipt (EIP-7966). Ends early if the transaction is replaced
         /// or dropped.
-        #[row(Send)]
+        #[row(Wallet, Send)]
         #[method(name = "eth_sendRawTransactionSync", with_extensions)]
         async fn send_raw_transaction_sync(
             &self,
@@ -30,33 +30,33 @@ api! {
         ) -> RpcResult<Box<RawValue>>;
 
         /// Gives an account's nonce. At `pending`, that is the one after its pending transactions.
-        #[row(Short, chain(Pin::State(1)))]
+        #[row(Wallet, Short, chain(Pin::State(1)))]
         #[method(name = "eth_getTransactionCount", with_extensions)]
         async fn transaction_count(&self, address: Address, block: Option<BlockId>) -> RpcResult<U64>;
 
         /// Finds a transaction in the pool, or else on the chain.
-        #[row(Short, read_barrier, chain(Pin::Lookup))]
+        #[row(Wallet, Short, read_barrier, chain(Pin::Lookup))]
         #[method(name = "eth_getTransactionByHash", with_extensions)]
         async fn transaction_by_hash(&self, hash: TxHash) -> RpcResult<Box<RawValue>>;
 
         /// Gives a transaction's bytes. A pooled one comes with its blobs.
-        #[row(Long, read_barrier, chain(Pin::Lookup))]
+        #[row(Wallet, Long, read_barrier, chain(Pin::Lookup))]
         #[method(name = "eth_getRawTransactionByHash", with_extensions)]
         async fn raw_transaction_by_hash(&self, hash: TxHash) -> RpcResult<Option<Bytes>>;
 
         /// Finds the pooled or remembered transaction of a nonce.
-        #[row(Short, read_barrier)]
+        #[row(Reader, Short, read_barrier)]
         #[method(name = "eth_getTransactionBySenderAndNonce", with_extensions)]
         async fn transaction_by_nonce(&self, address: Address, nonce: U64) -> RpcResult<Box<RawValue>>;
 
         /// Gives a receipt, once the pool has applied its block.
-        #[row(Short, chain(Pin::Lookup))]
+        #[row(Wallet, Short, chain(Pin::Lookup))]
         #[method(name = "eth_getTransactionReceipt", with_extensions)]
         async fn transaction_receipt(&self, hash: TxHash) -> RpcResult<Box<RawValue>>;
 
         /// Streams `newPendingTransactions` (whole ones if the option is `true`), `newHeads`, or the
         /// `logs` that match a filter.
-        #[row(Short, effects)]
+        #[row(Wallet, Short, effects)]
         #[subscription(
             name = "eth_subscribe" => "eth_subscription",
             unsubscribe = "eth_unsubscribe",
@@ -66,53 +66,53 @@ api! {
         async fn subscribe_eth(&self, kind: String, option: Option<Box<RawValue>>);
 
         /// Installs a filter of the transactions that become pending.
-        #[row(Short, effects)]
+        #[row(Reader, Short, effects)]
         #[method(name = "eth_newPendingTransactionFilter", with_extensions)]
         fn new_pending_transaction_filter(&self, full: Option<bool>) -> RpcResult<U128>;
 
         /// Installs a filter of new blocks' hashes.
-        #[row(Short, effects)]
+        #[row(Wallet, Short, effects)]
         #[method(name = "eth_newBlockFilter", with_extensions)]
         fn new_block_filter(&self) -> RpcResult<U128>;
 
         /// Installs a filter of logs.
-        #[row(Long, effects)]
+        #[row(Wallet, Long, effects)]
         #[method(name = "eth_newFilter", with_extensions)]
         fn new_filter(&self, filter: Filter) -> RpcResult<U128>;
 
         /// Gives what is new since the last poll, and renews the filter. What does not fit in one
         /// reply comes with the next.
-        #[row(Short, effects)]
+        #[row(Wallet, Short, effects)]
         #[method(name = "eth_getFilterChanges", with_extensions)]
         async fn filter_changes(&self, id: String) -> RpcResult<Vec<Box<RawValue>>>;
 
         /// Gives all the logs that match a filter.
-        #[row(Long)]
+        #[row(Wallet, Long)]
         #[method(name = "eth_getFilterLogs", with_extensions)]
         async fn filter_logs(&self, id: String) -> RpcResult<Vec<Box<RawValue>>>;
 
         /// Removes a filter, and tells whether it existed.
-        #[row(Short, effects)]
+        #[row(Wallet, Short, effects)]
         #[method(name = "eth_uninstallFilter")]
         fn uninstall_filter(&self, id: String) -> RpcResult<bool>;
 
         /// Gives an empty list, since the service holds no keys.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "eth_accounts")]
         fn accounts(&self) -> RpcResult<Vec<Address>>;
 
         /// Gives the chain's id.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "eth_chainId")]
         fn chain_id(&self) -> RpcResult<U64>;
 
         /// Gives the newest block that the pool has applied.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "eth_blockNumber")]
         fn block_number(&self) -> RpcResult<U64>;
 
         /// Tells how far a catch-up has come.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "eth_syncing")]
         fn syncing(&self) -> RpcResult<Syncing>;
     }

@@ -11,22 +11,22 @@ api! {
     #[rpc(server, client)]
     pub trait InfoApi {
         /// Gives the chain's id in decimal.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "net_version")]
         fn net_version(&self) -> RpcResult<String>;
 
         /// Answers `true`.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "net_listening")]
         fn net_listening(&self) -> RpcResult<bool>;
 
         /// Names the service and its version.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "web3_clientVersion")]
         fn client_version(&self) -> RpcResult<String>;
 
         /// Gives the OpenRPC document.
-        #[row(Long)]
+        #[row(Wallet, Long)]
         #[method(name = "rpc.discover", with_extensions)]
         fn discover(&self) -> RpcResult<Box<RawValue>>;
     }

@@ -12,6 +12,7 @@ mod info;
 mod meter;
 mod method;
 pub mod params;
+mod role;
 mod txpool;
 pub mod types;
 
@@ -25,6 +26,7 @@ pub use self::eth::{EthApiClient, EthApiServer};
 pub use self::info::{InfoApiClient, InfoApiServer};
 pub use self::meter::{Meter, NoRoom};
 pub use self::method::{Cost, Method, Pin};
+pub use self::role::Role;
 pub use self::txpool::{TxpoolApiClient, TxpoolApiServer};
 
 /// A JSON-RPC error object.

@@ -3,6 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::params::{Arguments, Signature};
+use crate::role::Role;
 
 /// How much a call can cost. Sends and short reads have memory, threads and upstream slots of their
 /// own, which long reads cannot use up.
@@ -42,6 +43,8 @@ pub enum Pin {
 pub struct Method {
     /// Its name on the wire.
     pub name: &'static str,
+    /// The lowest role that may call it.
+    pub role: Role,
     pub cost: Cost,
     /// Set if a trait declares it, and the server answers it wholly or before it asks the chain.
     pub signature: Option<Signature>,
@@ -58,16 +61,17 @@ pub struct Method {
 }
 
 impl Method {
-    pub(crate) const fn new(name: &'static str, cost: Cost) -> Self {
+    pub(crate) const fn new(name: &'static str, role: Role, cost: Cost) -> Self {
         Self {
             name,
+            role,
             cost,
             signature: None,
             pin: None,
             needs_upstream: false,
             has_effects: matches!(cost, Cost::Send),
             has_read_barrier: false,
-            is_admin: false,
+            is_admin: matches!(role, Role::Operator),
         }
     }
 
@@ -91,10 +95,6 @@ impl Method {
         Self { has_read_barrier: true, ..self }
     }
 
-    pub(crate) const fn admin(self) -> Self {
-        Self { is_admin: true, ..self }
-    }
-
     /// Whether a call with `params`, a JSON array, is a long read.
     pub fn is_long(&self, params: Option<&RawValue>) -> bool {
         match self.cost {
@@ -108,8 +108,9 @@ impl Method {
 
 /// Declares an `#[rpc]` trait, and `METHODS`: the table's row for each of its entries.
 ///
-/// An entry has its documentation, then `#[row(COST, COLUMN, ...)]`, then jsonrpsee's attribute. The
-/// columns are the builder methods of [`Method`]. jsonrpsee drops the attributes that it does not know.
+/// An entry has its documentation, then `#[row(ROLE, COST, COLUMN, ...)]`, then jsonrpsee's
+/// attribute. The columns are the builder methods of [`Method`]. jsonrpsee drops the attributes that
+/// it does not know.
 macro_rules! api {
     ($($declaration:tt)*) => {
         $($declaration)*
@@ -120,7 +121,7 @@ macro_rules! api {
 macro_rules! rows {
     ($(#[$meta:meta])* pub trait $trait:ident { $(
         $(#[doc = $doc:literal])+
-        #[row($cost:ident $(, $column:ident $(($value:expr))?)*)]
+        #[row($role:ident, $cost:ident $(, $column:ident $(($value:expr))?)*)]
         #[$kind:ident(
             name = $name:literal $(=> $notice:literal, unsubscribe = $end:literal, item = $item:ty)?
             $(, with_extensions)?
@@ -128,10 +129,11 @@ macro_rules! rows {
         $(async)? fn $function:ident(&self $(, $argument:ident: $type:ty)* $(,)?) $(-> $reply:ty)?;
     )* }) => {
         pub(crate) const METHODS: &[$crate::method::Method] = {
-            use $crate::method::{Cost, Method};
+            use $crate::{Cost, Method, Role};
             &[$(
-                Method::new($name, Cost::$cost).taking::<($($type,)*)>()$(.$column($($value)?))*,
-                $(Method::new($end, Cost::Short).taking::<(String,)>().effects(),)?
+                Method::new($name, Role::$role, Cost::$cost)
+                    .taking::<($($type,)*)>()$(.$column($($value)?))*,
+                $(Method::new($end, Role::$role, Cost::Short).taking::<(String,)>().effects(),)?
             )*]
         };
     };

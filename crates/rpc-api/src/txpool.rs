@@ -16,52 +16,52 @@ api! {
     #[rpc(server, client)]
     pub trait TxpoolApi {
         /// Counts the pool.
-        #[row(Short)]
+        #[row(Wallet, Short)]
         #[method(name = "txpool_status")]
         fn status(&self) -> RpcResult<Counts>;
 
         /// Lists the pool.
-        #[row(Long)]
+        #[row(Reader, Long)]
         #[method(name = "txpool_content", with_extensions)]
         async fn content(&self) -> RpcResult<Sections<BySender<Transaction>>>;
 
         /// Lists one sender's transactions.
-        #[row(Long, read_barrier)]
+        #[row(Reader, Long, read_barrier)]
         #[method(name = "txpool_contentFrom", with_extensions)]
         async fn content_from(&self, address: Address) -> RpcResult<Sections<ByNonce<Transaction>>>;
 
         /// Lists the pool with one line for each transaction.
-        #[row(Long)]
+        #[row(Reader, Long)]
         #[method(name = "txpool_inspect", with_extensions)]
         async fn inspect(&self) -> RpcResult<Sections<BySender<String>>>;
 
         /// Tells where a transaction stands, or what became of it.
-        #[row(Short, read_barrier)]
+        #[row(Wallet, Short, read_barrier)]
         #[method(name = "txpool_transactionStatus")]
         async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>>;
 
         /// Tells what keeps an account's transactions out of the next block.
-        #[row(Short, read_barrier)]
+        #[row(Reader, Short, read_barrier)]
         #[method(name = "txpool_accountStatus")]
         async fn account_status(&self, address: Address) -> RpcResult<AccountStatus>;
 
         /// Lists a page of the pool, by sender and nonce. What stays pooled appears exactly once.
-        #[row(Long)]
+        #[row(Reader, Long)]
         #[method(name = "txpool_query", with_extensions)]
         async fn query(&self, query: Option<Query>) -> RpcResult<Page>;
 
         /// Lists the minable transactions by effective tip, with each sender's nonces in order.
-        #[row(Long)]
+        #[row(Reader, Long)]
         #[method(name = "txpool_best", with_extensions)]
         async fn best(&self, options: Option<BestOptions>) -> RpcResult<Vec<Transaction>>;
 
         /// Tells whether the service is ready, with its head, its size and its upstreams.
-        #[row(Short)]
+        #[row(Reader, Short)]
         #[method(name = "txpool_health")]
         fn health(&self) -> RpcResult<Health>;
 
         /// Streams each change of a transaction's state. The only `kind` is `events`.
-        #[row(Short, effects)]
+        #[row(Reader, Short, effects)]
         #[subscription(
             name = "txpool_subscribe" => "txpool_subscription",
             unsubscribe = "txpool_unsubscribe",
