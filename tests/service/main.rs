@@ -12,6 +12,7 @@ mod limits;
 mod passthrough;
 mod protocol;
 mod relay;
+mod rude;
 mod sends;
 mod settings;
 mod spec;

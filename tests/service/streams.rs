@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use alloy_consensus::TxEip1559;
 use alloy_primitives::{Address, TxKind, bytes};
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 
 use crate::harness::*;
+use crate::limits::{begin, send_large};
 
 fn hashes(raws: &[Raw]) -> Vec<Value> {
     raws.iter().map(|raw| json!(raw.hash)).collect()
@@ -177,4 +179,28 @@ async fn pages_are_filtered_and_the_best_fit_their_gas() {
     ] {
         assert_eq!(listed(&daemon.call("txpool_best", [options]).await), hashes(&expected));
     }
+}
+
+#[tokio::test]
+async fn a_filter_loses_nothing_to_a_full_batch_or_to_a_reply_that_is_not_read() {
+    let daemon = Daemon::start(&["--rpc.batch-response-max-size=15MB"]).await;
+    let filter = json!([daemon.call("eth_newPendingTransactionFilter", [true]).await]);
+    let raws = send_large(&daemon, 100).await;
+
+    let poll = request(1, "eth_getFilterChanges", &filter).to_string();
+    let mut unread = begin(&daemon, poll.len(), &poll).await;
+    unread.read_u8().await.unwrap();
+    drop(unread);
+    let mut seen = Vec::new();
+    until("every transaction", async || {
+        let polls = daemon.batch(vec![("eth_getFilterChanges", filter.clone()); 3]).await;
+        for changes in polls.into_iter().flatten() {
+            seen.extend(changes.as_array().unwrap().iter().map(|tx| tx["hash"].clone()));
+        }
+        seen.len() >= raws.len()
+    })
+    .await;
+    // A poll can overtake the hang-up, and so the return of what that had taken.
+    assert_eq!(seen.len(), raws.len());
+    assert_eq!(HashSet::<_>::from_iter(seen), HashSet::from_iter(hashes(&raws)));
 }

@@ -37,6 +37,8 @@ pub enum ChainError {
          it, or choose another --datadir"
     )]
     ForeignBlock(u64),
+    #[error("the embedded chain cannot start its threads: {0}")]
+    Threads(#[from] rayon::ThreadPoolBuildError),
     #[error("the embedded chain's work was cut short: {0}")]
     Interrupted(#[from] tokio::task::JoinError),
 }

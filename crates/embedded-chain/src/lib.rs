@@ -86,7 +86,7 @@ impl EmbeddedChain {
         let ledger = Arc::new(Ledger::open(folder, genesis)?);
         Ok(Arc::new(Self {
             sealed: watch::Sender::new(ledger.tip().header.number),
-            reads: Reads::new(ledger.clone(), limits),
+            reads: Reads::new(ledger.clone(), limits)?,
             ledger,
             unsynced: Mutex::default(),
         }))

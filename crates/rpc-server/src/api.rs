@@ -1,10 +1,9 @@
 //! Puts the modules, the layers and the shared limits together.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, poll_fn};
+use futures_util::future::BoxFuture;
 use http::Uri;
 use jsonrpsee::Methods;
 use jsonrpsee::server::middleware::rpc::RpcServiceBuilder;
@@ -17,8 +16,8 @@ use crate::config::{Access, Limits};
 use crate::envelope::Message;
 use crate::error;
 use crate::layers::{
-    Batches, Budget, Calls, ChainFallback, Layer, Modules, Permissions, RateLimit, ReadBarrier,
-    Shutdown,
+    Batches, Budget, Calls, ChainFallback, HotCalls, Layer, Modules, Permissions, RateLimit,
+    ReadBarrier, Shutdown,
 };
 use crate::limits::{Class, Holder, Memory, Turns};
 use crate::methods::{Admin, Dev, Eth, Info, Mine, Txpool};
@@ -88,6 +87,7 @@ impl Api {
             .layer(Layer::of(Permissions))
             .layer(Layer::of(Batches { service: service.clone(), reply_limit: limits.reply }))
             .layer(Layer::of(Shutdown))
+            .layer(Layer::of(HotCalls(service.clone())))
             .layer(Layer::of(Budget { depth: limits.depth }))
             .layer(Layer::of(ReadBarrier(service.clone())))
             .layer(Layer::of(ChainFallback(service.clone())))
@@ -133,22 +133,22 @@ impl Api {
         if class == Class::Bulk {
             caller.turns.take().await;
         }
-        let mut work = pin!(async {
+        let work = async {
             match Message::parse(text, self.limits.batch) {
                 Ok(message) => self.stack.run(&message, caller).await,
                 Err(response) => response,
             }
-        });
+        };
         if text.len() <= if class == Class::Bulk { LONG_MESSAGE } else { LONG_SEND } {
             return work.await;
         }
-        poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
+        Box::pin(caller.turns.apart(class, work)).await
     }
 
     /// Answers each call of a message that there is no room to run.
     pub(crate) async fn refuse(&self, caller: &Caller, text: &[u8]) -> Reply {
-        caller.turns.take().await;
-        let parsed = tokio::task::block_in_place(|| Message::parse(text, self.limits.batch));
+        let parsed = async { Message::parse(text, self.limits.batch) };
+        let parsed = caller.turns.apart(Class::Bulk, parsed).await;
         parsed.map_or_else(|it| it, |message| message.refuse(&error::no_room(rpc_api::NoRoom)))
     }
 

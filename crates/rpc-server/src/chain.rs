@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::call::Call;
 use crate::error;
-use crate::limits::Charge;
+use crate::limits::{Charge, Class};
 use crate::render::{CHUNK_SIZE, Json};
 use crate::reply::{Answer, Reply};
 
@@ -40,6 +40,10 @@ pub(crate) async fn forward(
     method: &str,
     params: Option<&RawValue>,
 ) -> Answer {
+    let _slot = match call.class {
+        Class::Wallet => call.caller.turns.short_read(&call.caller.holder).await,
+        _ => None,
+    };
     let metered = Arc::new(Metered {
         charge: Some(call.caller.charge(call.class)).into(),
         refused: Notify::new(),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use jsonrpsee::server::middleware::rpc::{Batch, BatchEntry, BatchEntryErr};
 use jsonrpsee::types::{Id, Request};
-use rpc_api::RpcError;
+use rpc_api::{Method, RpcError};
 use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -66,16 +66,19 @@ impl<'a> Entry<'a> {
         if self.is_valid() { id } else { id.or(Some("null")) }
     }
 
-    fn class(&self) -> Class {
-        let is_long = rpc_api::method(&self.method).is_some_and(|it| it.is_long(self.params));
-        if is_long { Class::Bulk } else { Class::Wallet }
+    /// Its row in the table, and its class.
+    fn look_up(&self) -> (Option<&'static Method>, Class) {
+        let method = rpc_api::method(&self.method);
+        let is_long = method.is_some_and(|method| method.is_long(self.params));
+        (method, if is_long { Class::Bulk } else { Class::Wallet })
     }
 
     fn request(&self, caller: &Arc<Caller>) -> Result<Request<'_>, RpcError> {
         if !self.is_valid() {
             return Err(error::invalid_request("invalid request"));
         }
-        let call = Call::new(caller.clone(), rpc_api::method(&self.method), self.class());
+        let (method, class) = self.look_up();
+        let call = Call::new(caller.clone(), method, class);
         let mut request = Request::borrowed(&self.method, self.params, Id::Null);
         request.extensions.insert(Arc::new(call));
         Ok(request)
@@ -144,7 +147,7 @@ impl<'a> Message<'a> {
 }
 
 async fn run_batch(entries: &[Entry<'_>], caller: &Arc<Caller>, service: &impl Calls) -> Reply {
-    let is_bulk = entries.iter().any(|entry| entry.class() == Class::Bulk);
+    let is_bulk = entries.iter().any(|entry| entry.look_up().1 == Class::Bulk);
     let class = if is_bulk { Class::Bulk } else { Class::Wallet };
     let mut charge = match caller.reserve(class, entries.len() * ENTRY_SIZE) {
         Ok(charge) => charge,

@@ -56,12 +56,13 @@ pub(crate) struct Setup {
     flags: Vec<String>,
     variables: Vec<(String, String)>,
     names_datadir: bool,
+    files: Option<u64>,
 }
 
 impl Setup {
     pub(crate) fn new() -> Self {
         let folder = Arc::new(TempDir::new().unwrap());
-        Self { folder, flags: Vec::new(), variables: Vec::new(), names_datadir: true }
+        Self { folder, flags: Vec::new(), variables: Vec::new(), names_datadir: true, files: None }
     }
 
     pub(crate) fn flags(mut self, flags: &[&str]) -> Self {
@@ -103,8 +104,19 @@ impl Setup {
         self.path("data")
     }
 
+    /// Sets the hard limit on its open files.
+    pub(crate) fn files(self, limit: u64) -> Self {
+        Self { files: Some(limit), ..self }
+    }
+
     pub(crate) fn command(&self) -> Command {
         let mut command = txpoold();
+        if let Some(limit) = self.files {
+            let binary = command.as_std().get_program().to_owned();
+            command = Command::new("/bin/sh");
+            command.env_clear().kill_on_drop(true).arg("-c");
+            command.arg(format!(r#"ulimit -n {limit} && exec "$0" "$@""#)).arg(binary);
+        }
         if self.names_datadir {
             command.arg("--datadir").arg(self.datadir());
         }

@@ -22,8 +22,8 @@ use crate::state::{Change, State, Write, hashed_slots};
 
 const REVERTED: i32 = 3;
 const TRANSFER_GAS: u64 = 21_000;
-/// An estimate is first tried with this much, which takes a few milliseconds at most.
-const QUICK_GAS: u64 = 500_000;
+/// An estimate is first tried with this much, which takes about a millisecond of plain code.
+const QUICK_GAS: u64 = 300_000;
 const CALL_STIPEND: u64 = 2300;
 /// An estimate may exceed the least gas that works by one part in this many.
 const ESTIMATE_PRECISION: u64 = 64;

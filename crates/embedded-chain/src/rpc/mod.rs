@@ -4,6 +4,7 @@ mod accounts;
 mod blocks;
 mod call;
 mod fees;
+mod lane;
 mod logs;
 mod reader;
 
@@ -14,14 +15,11 @@ use alloy_primitives::B256;
 use pool_core::Head;
 use rpc_api::Meter;
 use serde_json::value::RawValue;
-use tokio::sync::Semaphore;
 
+use self::lane::{Lane, Urgency};
 use self::reader::{Params, Reader, Reply, not_quick};
 use crate::ledger::Ledger;
 use crate::{ChainError, Limits};
-
-/// How many reads of one lane run at once. The rest wait without holding a thread.
-const THREADS_PER_LANE: usize = 3;
 
 type Handler = fn(&Reader<'_>, Params<'_>) -> Reply;
 
@@ -56,39 +54,43 @@ fn handler(method: &str) -> Option<Handler> {
     })
 }
 
-/// Runs reads on threads, in three lanes, so that a wallet's never waits behind a long one.
+/// Runs reads in three lanes, so that a wallet's never waits behind a long one.
 pub(crate) struct Reads {
     ledger: Arc<Ledger>,
     limits: Limits,
-    quick: Arc<Semaphore>,
+    quick: Lane,
     /// For a short read that turns out to need more, such as the estimate of a deployment.
-    extended: Arc<Semaphore>,
-    long: Arc<Semaphore>,
+    extended: Lane,
+    long: Lane,
 }
 
 impl Reads {
-    pub(crate) fn new(ledger: Arc<Ledger>, limits: Limits) -> Self {
-        let [quick, extended, long] = [(); _].map(|()| Arc::new(Semaphore::new(THREADS_PER_LANE)));
-        Self { ledger, limits, quick, extended, long }
+    pub(crate) fn new(ledger: Arc<Ledger>, limits: Limits) -> Result<Self, ChainError> {
+        Ok(Self {
+            ledger,
+            limits,
+            quick: Lane::new(2, Urgency::Normal)?,
+            extended: Lane::new(2, Urgency::Background)?,
+            long: Lane::new(4, Urgency::Background)?,
+        })
     }
 
     /// `None` if the chain lacks the method.
     pub(crate) async fn answer(&self, name: &str, params: Params<'_>, head: Head) -> Option<Reply> {
         let (method, handler) = rpc_api::method(name).zip(handler(name))?;
-        let run = async |lane: &Arc<Semaphore>| {
-            let (permit, is_quick) =
-                (lane.clone().acquire_owned().await, Arc::ptr_eq(lane, &self.quick));
+        let read = |is_quick| {
             let (ledger, limits, meter) = (self.ledger.clone(), self.limits, Meter::current());
             let params = params.map(RawValue::to_owned);
-            let reply = tokio::task::spawn_blocking(move || {
-                let (_permit, reader) =
-                    (permit, Reader { ledger: &ledger, head, limits, is_quick });
+            move || {
+                let reader = Reader { ledger: &ledger, head, limits, is_quick };
                 meter.measure_blocking(|| handler(&reader, params.as_deref()))
-            });
-            reply.await.map_err(ChainError::from)?
+            }
         };
-        Some(match run(if method.is_long(params) { &self.long } else { &self.quick }).await {
-            Err(error) if error == not_quick() => run(&self.extended).await,
+        if method.is_long(params) {
+            return Some(self.long.run(read(false)).await);
+        }
+        Some(match self.quick.run(read(true)).await {
+            Err(error) if error == not_quick() => self.extended.run(read(false)).await,
             reply => reply,
         })
     }

@@ -6,8 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+
+/// A wallet has no more reads of the chain under way at once.
+const OWN_SHORT_READS: usize = 4;
 
 /// The identity that shares and rates go by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,9 +57,13 @@ pub(crate) enum Direction {
 pub(crate) struct Holder {
     id: u64,
     client: Client,
-    cut: CancellationToken,
+    cut: AbortHandle,
+    /// Taken by the one task that is ended by a cut.
+    registration: Mutex<Option<AbortRegistration>>,
     /// By direction: the [`clock`] when the wait began, or zero.
     waiting_since: [AtomicU64; 2],
+    /// See [`Turns::short_read`](super::Turns::short_read).
+    pub(super) short_reads: Semaphore,
 }
 
 /// Microseconds since its first use, from one.
@@ -66,7 +76,16 @@ impl Holder {
     pub(crate) fn new(client: Client) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        Arc::new(Self { id, client, cut: CancellationToken::new(), waiting_since: <_>::default() })
+        let (cut, registration) = AbortHandle::new_pair();
+        let registration = Mutex::new(Some(registration));
+        Arc::new(Self {
+            id,
+            client,
+            cut,
+            registration,
+            waiting_since: <_>::default(),
+            short_reads: Semaphore::new(OWN_SHORT_READS),
+        })
     }
 
     pub(super) const fn id(&self) -> u64 {
@@ -102,15 +121,16 @@ impl Holder {
     /// Tells its owner to let go of everything, because `resource` has run out.
     pub(crate) fn cut(&self, resource: &'static str) {
         metrics::counter!("txpool_rpc_cut_total", "for" => resource).increment(1);
-        self.cut.cancel();
+        self.cut.abort();
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        self.cut.is_cancelled()
+        self.cut.is_aborted()
     }
 
-    /// Runs `work`, unless the holder is cut first.
+    /// Runs `work`, unless the holder is cut first. Only its owner calls this, once.
     pub(crate) fn unless_cut<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> {
-        self.cut.run_until_cancelled(work)
+        let registration = self.registration.lock().take().expect("a holder has one owner");
+        Abortable::new(work, registration).map(Result::ok)
     }
 }

@@ -61,18 +61,18 @@ impl EthApiServer for Eth {
         let service = &self.service;
         let nonce = match block.unwrap_or_default() {
             BlockId::Number(BlockNumberOrTag::Pending) => {
-                // The read barrier, which only this tag needs.
-                service.catch_up_with_cluster().await.map_err(error::cluster_down)?;
-                service.pending_nonce(address).await
+                pooled::pending_nonce(service, address).await
             }
-            BlockId::Number(BlockNumberOrTag::Latest) => service.chain_nonce(address).await,
+            BlockId::Number(BlockNumberOrTag::Latest) => {
+                service.chain_nonce(address).await.map_err(error::unreadable)
+            }
             block => {
                 let call = Call::of(ext);
                 let nonce = chain::ask(service, call, "eth_getTransactionCount", (address, block));
                 return Ok(call.answer_with(Box::pin(nonce).await?));
             }
         };
-        nonce.map(U64::from).map_err(error::unreadable)
+        nonce.map(U64::from)
     }
 
     async fn transaction_by_hash(&self, ext: &Extensions, hash: TxHash) -> RpcResult<Raw> {

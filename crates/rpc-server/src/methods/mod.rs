@@ -14,4 +14,5 @@ pub(crate) use self::dev::Dev;
 pub use self::dev::Mine;
 pub(crate) use self::eth::Eth;
 pub(crate) use self::info::Info;
+pub(crate) use self::pooled::pending_nonce;
 pub(crate) use self::txpool::Txpool;

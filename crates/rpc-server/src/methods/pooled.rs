@@ -1,8 +1,8 @@
-//! Reads by hash that look in the pool first, and then at the chain as of the pool's head.
+//! Reads that look in the pool first, and then at the chain as of the pool's head.
 
 use std::sync::Arc;
 
-use alloy_primitives::TxHash;
+use alloy_primitives::{Address, TxHash};
 use pool_core::{MAX_BLOB_TX_SIZE, Tx};
 use pool_service::Service;
 use rpc_api::RpcError;
@@ -11,6 +11,12 @@ use crate::call::Call;
 use crate::render::Json;
 use crate::reply::Answer;
 use crate::{chain, error};
+
+pub(crate) async fn pending_nonce(service: &Service, address: Address) -> Result<u64, RpcError> {
+    // The read barrier, which no other tag of the method needs.
+    service.catch_up_with_cluster().await.map_err(error::cluster_down)?;
+    service.pending_nonce(address).await.map_err(error::unreadable)
+}
 
 pub(super) async fn transaction(service: &Service, call: &Call, hash: TxHash) -> Answer {
     let Some(tx) = service.pooled(&hash) else {
