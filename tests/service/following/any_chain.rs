@@ -145,3 +145,20 @@ async fn an_operator_can_finalize_by_depth_where_the_tag_stalls() {
     chain.mine_empty(1);
     until("finality", async || daemon.status(raw.hash).await["final"] == true).await;
 }
+
+#[tokio::test]
+async fn in_a_catch_up_the_latest_nonce_is_that_of_the_head_shown() {
+    let (chain, wallet) = (mock_chain(), funded(0));
+    let node = MockNode::start(&chain).await;
+    let daemon = Setup::new().behind(&node).start().await;
+    daemon.ready().await;
+    let setup = daemon.stop().await;
+
+    transfers(&wallet, 0..9).iter().for_each(|raw| _ = chain.mine(&block_of(&[raw])));
+    node.intercept(|_, params| (params == [json!("0x5"), json!(true)]).then(|| json!({})));
+    let daemon = setup.start().await;
+    until("block 3", async || daemon.call("eth_blockNumber", [(); 0]).await == "0x3").await;
+    assert!(daemon.call("eth_syncing", [(); 0]).await.is_object());
+    assert_eq!(daemon.call("eth_getTransactionCount", (wallet.address(), "latest")).await, "0x3");
+    assert_eq!(daemon.nonce(wallet.address()).await, 9);
+}
