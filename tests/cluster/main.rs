@@ -1,6 +1,7 @@
 //! Replicas of the built binary that share one pool through real etcd members.
 
 mod etcd;
+mod first_answer;
 #[path = "../service/harness/mod.rs"]
 mod harness;
 
@@ -18,7 +19,7 @@ use crate::harness::*;
 
 /// A replica with an empty disk, which tries member `first` first.
 async fn replica(etcd: &Etcd, first: usize, node: &MockNode) -> Daemon {
-    let flags = ["--cluster", &etcd.urls(first), "--admin.port=0"];
+    let flags = ["--cluster", &etcd.urls(first), "--admin.port=0", "--relay.wait=8s"];
     let daemon = Setup::new().behind(node).flags(&flags).start().await;
     daemon.ready().await;
     daemon

@@ -2,6 +2,7 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 mod disk;
+mod first_answer;
 mod full_start;
 mod hangup;
 #[path = "../service/harness/mod.rs"]

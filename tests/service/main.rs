@@ -4,6 +4,7 @@ mod chain_rules;
 mod commands;
 mod durability;
 mod fates;
+mod first_answer;
 mod following;
 mod formats;
 mod fuzz;

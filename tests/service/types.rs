@@ -54,7 +54,11 @@ async fn a_blob_that_is_changed_missing_unpaid_or_over_the_cap_is_refused() {
 async fn a_reorged_blob_transaction_is_relayed_whole_in_the_form_in_force() {
     let chain = mock_chain();
     let node = MockNode::start(&chain).await;
-    let daemon = Setup::new().behind(&node).start().await;
+    // Only a known schedule says which form is in force.
+    let (setup, mut genesis) = (Setup::new(), embedded_chain::dev_genesis());
+    genesis.config.osaka_time = None;
+    let path = setup.write("genesis.json", serde_json::to_vec(&genesis).unwrap());
+    let daemon = setup.flags(&["--genesis", &path]).behind(&node).start().await;
     daemon.send(&sign_with(&funded(0), transfer(0), &CELL_PROOFS)).await;
     let raw = sign_with(&funded(0), transfer(0), &BLOB_PROOF);
     until("the first offer", async || offers(&node, &raw) == 1).await;

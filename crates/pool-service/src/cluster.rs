@@ -145,7 +145,7 @@ impl Judgement {
 }
 
 /// Something that was written to the cluster.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Replicated {
     Entry(Key, Entry),
     Reservation(Key, Reservation),

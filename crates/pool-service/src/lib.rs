@@ -27,6 +27,8 @@ mod reservations;
 mod running;
 mod sends;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod status;
 mod tasks;

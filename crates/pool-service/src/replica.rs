@@ -310,16 +310,16 @@ fn apply_entry(
         Holder::Pooled(pooled) | Holder::Confirmed(pooled, _) => pooled.stored.0.tx.hash(),
         Holder::Removed(hash) => *hash,
     };
+    // Those that this replica never saw, or never saw leave.
+    for (old, new) in replaced.iter().zip(replaced.iter().skip(1).chain([&hash])) {
+        state.pool.learn(*old, key, TxState::Replaced(*new));
+    }
     let held = state.pool.pool().get(key).map(|(saved, _)| saved);
     let outbid_by_mirror = held.as_ref().is_some_and(|held| held.origin == Origin::Mirror);
     let known = state.pool.history().get(&hash);
     let is_past = known.is_some_and(|outcome| outcome.used_at.is_some() || outbid_by_mirror);
     if is_past && state.reservations.accepted(key, hash).is_none() {
         return;
-    }
-    // Those that this replica never saw, or never saw leave.
-    for (old, new) in replaced.iter().zip(replaced.iter().skip(1).chain([&hash])) {
-        state.pool.learn(*old, key, TxState::Replaced(*new));
     }
     match holder {
         Holder::Pooled(pooled) => insert_replicated(state, &pooled, Vec::new(), age, now),

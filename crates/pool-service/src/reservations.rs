@@ -16,6 +16,7 @@ use tokio::sync::SetOnce;
 use crate::chain_sync::{ChainSync, ReadAt};
 use crate::error::SendError;
 use crate::events::{Event, Submission};
+use crate::history::NonceUse;
 use crate::journal::{Record, Reserved, Stored};
 use crate::tracked_pool::TrackedPool;
 
@@ -44,11 +45,20 @@ impl Accepted {
     /// Pools it. It can no longer be refused.
     pub(crate) fn insert(self, pool: &mut TrackedPool, sync: &mut ChainSync, now: Time) {
         let Self { saved, account, read_at } = self;
-        let sender = saved.tx.sender();
-        let is_new = pool.pool().account(&sender).is_none();
-        pool.insert_accepted(saved, account, read_at.block.number, now);
-        if is_new {
+        let (Key { sender, nonce }, after) = (saved.tx.key(), sync.speaks_for(read_at));
+        let copy = pool.pool().account(&sender);
+        let looks_used = copy.is_some_and(|copy| copy.nonce > nonce);
+        // A stale copy may be of another branch, or of a later block.
+        let is_used = looks_used && sync.is_fresh(&sender);
+        let block = pool.pool().head().number;
+        let used =
+            is_used.then(|| NonceUse::Unknown { after: after.min(block.saturating_sub(1)), block });
+        let known = pool.history().nonce_use(saved.tx.key(), saved.tx.hash(), after);
+        pool.insert_accepted(saved, account, known.or(used), now);
+        if copy.is_none() {
             sync.joined(pool, sender, read_at);
+        } else if looks_used && !is_used {
+            sync.doubt(pool, sender, Some(after));
         }
     }
 }

@@ -191,25 +191,15 @@ impl TrackedPool {
     }
 
     /// Takes in a transaction that can no longer be refused, in place of its reservation if it has one.
-    /// If the chain has used its nonce since block `read_at`, it goes straight to the history.
+    /// If the chain has `used` its nonce meanwhile, it goes straight to the history.
     pub(crate) fn insert_accepted(
         &mut self,
         saved: Saved,
         account: Account,
-        read_at: u64,
+        used: Option<NonceUse>,
         now: Time,
     ) {
-        let key = saved.tx.key();
-        self.pool.release(key);
-        let known = self.history.at(key).find(|outcome| outcome.used_at.is_some());
-        let is_used = self.pool.account(&key.sender).is_some_and(|ours| ours.nonce > key.nonce);
-        let used = match known {
-            Some(outcome) => outcome.nonce_use(read_at),
-            None => is_used.then(|| {
-                let block = self.pool.head().number;
-                NonceUse::Unknown { after: read_at.min(block.saturating_sub(1)), block }
-            }),
-        };
+        self.pool.release(saved.tx.key());
         let Some(used) = used else {
             self.change(|pool| pool.insert_accepted(saved.tx, saved.local, account, now));
             return;
@@ -229,7 +219,7 @@ impl TrackedPool {
     /// Remembers a transaction that another replica saw leave, unless it is known here.
     pub(crate) fn learn(&mut self, hash: TxHash, key: Key, state: State) {
         if !self.has_seen(&hash) {
-            let used = self.history.at(key).find_map(|outcome| outcome.nonce_use(0));
+            let used = self.history.nonce_use(key, hash, 0);
             self.history.record(Outcome::new(hash, key, state, Class::Local));
             self.announce(&hash, None);
             match used {
@@ -301,9 +291,15 @@ impl TrackedPool {
         let serial = |saved: &Saved| self.history.get(&saved.tx.hash()).map(|it| it.serial);
         returning.sort_by_key(|saved| (saved.tx.key(), Reverse(serial(saved))));
         returning.dedup_by_key(|saved| saved.tx.key());
+        // A send that was judged on the new branch may have taken the nonce already.
+        let holder = |key| self.pool.get(key).map(|(saved, _)| saved.tx.hash());
+        returning.retain(|saved| holder(saved.tx.key()).is_none_or(|it| it == saved.tx.hash()));
         let successors: HashMap<_, _> =
             returning.iter().map(|saved| (saved.tx.key(), saved.tx.hash())).collect();
-        for hash in self.history.rewind(ancestor, |key| successors.get(&key).copied()) {
+        for hash in self
+            .history
+            .rewind(ancestor, |key| successors.get(&key).copied().or_else(|| holder(key)))
+        {
             if !mined_again.contains(&hash) {
                 self.announce(&hash, Some(Reason::Reorg));
             }

@@ -15,6 +15,8 @@ use crate::history::NonceUse;
 
 /// A reading from before the oldest of these no longer holds.
 const REMEMBERED_TOUCHES: usize = 50_000;
+/// How far back a block that may be on another branch is taken to share its history with ours.
+const BRANCH_MARGIN: u64 = 64;
 
 /// The block that an account is read at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,6 @@ struct Sender {
 pub(super) struct Freshness {
     head: BlockNumHash,
     reorgs: u64,
-    last_ancestor: u64,
     /// Every pooled sender, and some that have left.
     senders: AddressMap<Sender>,
     /// By `known_at`, so that the oldest is read first.
@@ -68,7 +69,6 @@ impl Freshness {
         Self {
             head,
             reorgs: 0,
-            last_ancestor: 0,
             senders: AddressMap::default(),
             stale: BTreeSet::new(),
             touched_at: AddressMap::default(),
@@ -97,6 +97,12 @@ impl Freshness {
     /// Whether a reading of a pooled sender is of this branch, and no older than the pool's copy.
     pub(super) fn is_newer(&self, address: &Address, at: ReadAt) -> bool {
         at.reorgs == Some(self.reorgs) && at.block.number >= self.known_at(address)
+    }
+
+    /// The highest block of this branch that a reading `at` a block speaks for.
+    pub(super) fn speaks_for(&self, at: ReadAt) -> u64 {
+        let margin = if at.reorgs == Some(self.reorgs) { 0 } else { BRANCH_MARGIN };
+        at.block.number.saturating_sub(margin).min(self.head.number)
     }
 
     pub(super) fn known_at(&self, address: &Address) -> u64 {
@@ -148,9 +154,7 @@ impl Freshness {
         if self.holds(&address, at) {
             return self.set(address, self.head.number, false);
         }
-        let was_reorged = at.reorgs.is_some_and(|reorgs| reorgs != self.reorgs);
-        let shared = if was_reorged { self.last_ancestor } else { self.head.number };
-        self.set(address, at.block.number.min(shared), true);
+        self.set(address, self.speaks_for(at), true);
     }
 
     /// Notes a sender whose account is as of block `known_at`, and which is `stale` if that is all that
@@ -217,7 +221,7 @@ impl Freshness {
             self.mark_stale(address);
             self.edit(address, |sender| sender.known_at = sender.known_at.min(ancestor));
         }
-        (self.reorgs, self.last_ancestor) = (self.reorgs + 1, ancestor);
+        self.reorgs += 1;
         self.unverified_to = self.unverified_to.min(ancestor);
     }
 

@@ -109,6 +109,11 @@ impl ChainSync {
         self.freshness.holds(sender, at)
     }
 
+    /// The highest block in which a nonce is known to be unused, if a reading `at` a block shows it so.
+    pub(crate) fn speaks_for(&self, at: ReadAt) -> u64 {
+        self.freshness.speaks_for(at)
+    }
+
     /// Whether the pool's copy of a sender's account can be taken for that at the head.
     pub(crate) fn is_fresh(&self, sender: &Address) -> bool {
         !self.freshness.is_stale(sender)

@@ -105,6 +105,11 @@ impl History {
         self.range(key..=key)
     }
 
+    /// What is known of the use of `key`, for a new version that was in no block up to `after`.
+    pub(crate) fn nonce_use(&self, key: Key, new: TxHash, after: u64) -> Option<NonceUse> {
+        self.at(key).find_map(|outcome| outcome.nonce_use(new, after))
+    }
+
     /// The newest outcome at the highest nonce of `sender`.
     pub(crate) fn last_of(&self, sender: Address) -> Option<&Outcome> {
         self.range(Key::from_nonce(sender, 0)).next_back()

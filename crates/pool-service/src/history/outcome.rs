@@ -158,17 +158,17 @@ impl Outcome {
         self.unknown_after.is_some() || (lacks_status && self.class.is_journalled())
     }
 
-    /// What its nonce's use means for another version that was in no block up to `after`.
-    pub(crate) fn nonce_use(&self, after: u64) -> Option<NonceUse> {
-        let Timeline { mined_at: timestamp, success, nonce_used_by, .. } = self.timeline;
+    /// What its nonce's use means for the `other` version, which was in no block up to `after`.
+    pub(crate) fn nonce_use(&self, other: TxHash, after: u64) -> Option<NonceUse> {
+        let Timeline { mined_at: timestamp, success, nonce_used_by: rival, .. } = self.timeline;
         let block = self.used_at?;
-        Some(match nonce_used_by {
-            _ if self.is_mined() => {
-                NonceUse::By(self.hash, Inclusion { block, timestamp, success })
-            }
-            Some(rival) => NonceUse::By(rival, Inclusion { block, timestamp: None, success: None }),
-            // The other version may be just what used it.
-            None => NonceUse::Unknown { after: after.min(block.saturating_sub(1)), block },
+        Some(if self.is_mined() {
+            NonceUse::By(self.hash, Inclusion { block, timestamp, success })
+        } else if rival.is_some_and(|rival| rival != other) {
+            NonceUse::Elsewhere { block, rival }
+        } else {
+            // The other version may be just what used it, and in an earlier block.
+            NonceUse::Unknown { after: after.min(block.saturating_sub(1)), block }
         })
     }
 
@@ -184,6 +184,8 @@ impl Outcome {
             }
             NonceUse::By(rival, _) => Some(rival),
             _ if is_known => return,
+            // Only a receipt can tell in which block.
+            NonceUse::Elsewhere { rival: Some(rival), .. } if rival == self.hash => return,
             NonceUse::Elsewhere { rival, .. } => rival,
             NonceUse::Unknown { after, block } => {
                 self.unknown_after = Some(self.unknown_after.map_or(after, |old| old.min(after)));

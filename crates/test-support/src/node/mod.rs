@@ -71,6 +71,8 @@ pub struct Faults {
     pub hashes_only: bool,
     /// Refuses raw transactions with this message.
     pub refusal: Option<String>,
+    /// Judges each raw transaction as it comes, and holds back the reply until this is unset.
+    pub holds_send_replies: bool,
     /// Answers 401 unless the `Authorization` header is this.
     pub authorization: Option<String>,
 }

@@ -95,6 +95,7 @@ async fn post(
         }
         None => {
             let (status, reply) = node.reply_by_http(&body);
+            node.release(&body).await;
             response.status(status).body(reply.into())
         }
     };
@@ -109,6 +110,7 @@ async fn websocket(stream: TcpStream, node: &Shared) -> tungstenite::Result<()> 
     let limits = WebSocketConfig::default().max_frame_size(node.faults.borrow().frame_limit);
     let mut socket = accept_hdr_async_with_config(stream, check, Some(limits)).await?;
     let (mut subscriptions, mut delayed) = (Subscriptions::default(), FuturesUnordered::new());
+    let mut held = FuturesUnordered::new();
     let (mut chain, mut faults) = (node.chain.changed.subscribe(), node.faults.subscribe());
     loop {
         tokio::select! {
@@ -129,8 +131,12 @@ async fn websocket(stream: TcpStream, node: &Shared) -> tungstenite::Result<()> 
                 if node.faults.borrow().huge_pool && mentions(&body, "txpool_content") {
                     return Ok(socket.get_mut().write_all(&HUGE_FRAME_HEADER).await?);
                 }
-                socket.feed(Message::text(reply)).await?;
+                held.push(async move {
+                    node.release(&body).await;
+                    reply
+                });
             }
+            Some(reply) = held.next() => socket.feed(Message::text(reply)).await?,
             _ = chain.changed() => {}
             _ = faults.changed() => {}
         }
@@ -160,6 +166,13 @@ impl Shared {
         let stalled_until = self.log.lock().stalled_until;
         if let Some(end) = stalled_until {
             sleep_until(end).await;
+        }
+    }
+
+    /// Waits until the reply to `body` may go.
+    async fn release(&self, body: &[u8]) {
+        if self.faults.borrow().holds_send_replies && mentions(body, "eth_sendRawTransaction") {
+            let _ = self.faults.subscribe().wait_for(|faults| !faults.holds_send_replies).await;
         }
     }
 
