@@ -32,12 +32,21 @@ groups:
           / sum by (instance, upstream) (rate(txpool_relayed_total[10m])) > 0.5
         for: 10m
         labels: { severity: warning }
-        annotations: { summary: "{{ $labels.upstream }} takes under half of what it is offered" }
+        annotations: { summary: "{{ $labels.upstream }} takes under half of what it is sent" }
       - alert: TxpooldLocalsNearCap
         expr: txpool_local_bytes / txpool_local_cap_bytes > 0.8
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "The locals of {{ $labels.instance }} near --txpool.localcap" }
+      - alert: TxpooldUnfinalNearCap
+        expr: txpool_unfinal_bytes / txpool_unfinal_cap_bytes > 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "What waits for finality on {{ $labels.instance }} nears --txpool.unfinalcap" }
+      - alert: TxpooldFinalReorg
+        expr: increase(txpool_final_reorgs_total[1h]) > 0
+        labels: { severity: critical }
+        annotations: { summary: "Final blocks have left the chain that {{ $labels.instance }} follows" }
       - alert: TxpooldSlowSyncs
         expr: histogram_quantile(0.99, rate(txpool_journal_sync_seconds_bucket[5m])) > 0.25
         for: 10m
