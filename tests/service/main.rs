@@ -1,5 +1,6 @@
 //! Tests of the built binary, through its sockets, its disk and its signals.
 
+mod access;
 mod chain_rules;
 mod commands;
 mod durability;

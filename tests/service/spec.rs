@@ -41,7 +41,7 @@ fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
     let tags = |method: &rpc_api::Method| {
         let is_the_chains = method.signature.is_none();
         let tags = [
-            ("admin", method.is_admin),
+            ("admin", method.role == rpc_api::Role::Operator),
             ("chain", is_the_chains),
             ("upstream", method.needs_upstream),
         ];

@@ -56,8 +56,6 @@ pub struct Method {
     pub has_effects: bool,
     /// Whether it reads by sender or by hash, and so must show what other replicas have accepted.
     pub has_read_barrier: bool,
-    /// Whether only the admin port serves it.
-    pub is_admin: bool,
 }
 
 impl Method {
@@ -71,7 +69,6 @@ impl Method {
             needs_upstream: false,
             has_effects: matches!(cost, Cost::Send),
             has_read_barrier: false,
-            is_admin: matches!(role, Role::Operator),
         }
     }
 

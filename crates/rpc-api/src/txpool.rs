@@ -37,7 +37,7 @@ api! {
 
         /// Tells where a transaction stands, or what became of it.
         #[row(Wallet, Short, read_barrier)]
-        #[method(name = "txpool_transactionStatus")]
+        #[method(name = "txpool_transactionStatus", with_extensions)]
         async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>>;
 
         /// Tells what keeps an account's transactions out of the next block.

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use futures_util::stream::{self, Stream};
 use http::Uri;
 use jsonrpsee::Methods;
 use jsonrpsee::server::middleware::rpc::RpcServiceBuilder;
 use pool_service::{NotReady, Service};
 use rpc_api::{AdminApiServer, DevApiServer, EthApiServer, InfoApiServer, TxpoolApiServer};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::auth::{Auth, Grant};
 use crate::call::Caller;
 use crate::config::{Access, Limits};
 use crate::envelope::Message;
@@ -19,7 +22,7 @@ use crate::layers::{
     Batches, Budget, Calls, ChainFallback, HotCalls, Layer, Modules, Permissions, RateLimit,
     ReadBarrier, Shutdown,
 };
-use crate::limits::{Class, Holder, Memory, Turns};
+use crate::limits::{CallCounters, Class, Holder, Memory, Turns};
 use crate::methods::{Admin, Dev, Eth, Info, Mine, Txpool};
 use crate::reply::Reply;
 use crate::ui::Dashboard;
@@ -34,6 +37,8 @@ const LONG_SEND: usize = 512 << 10;
 pub struct Api {
     service: Arc<Service>,
     limits: Limits,
+    auth: watch::Sender<Arc<Auth>>,
+    call_counters: CallCounters,
     stack: Box<dyn Stack>,
     memory: Arc<Memory>,
     turns: Arc<Turns>,
@@ -66,6 +71,7 @@ impl Api {
         service: Arc<Service>,
         miner: Option<Mine>,
         limits: Limits,
+        auth: Auth,
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
         let memory = Memory::new(limits.buffers, limits.patience());
@@ -96,6 +102,8 @@ impl Api {
             dashboard: Dashboard::new(service.clone()),
             service,
             limits,
+            auth: watch::Sender::new(Arc::new(auth)),
+            call_counters: CallCounters::default(),
             stack: Box::new(stack),
             memory,
             turns: Arc::new(Turns::new()),
@@ -117,15 +125,41 @@ impl Api {
         &self.limits
     }
 
+    /// Applies to each request from now on, and closes the WebSockets that it revokes.
+    pub fn set_auth(&self, auth: Auth) {
+        self.auth.send_replace(Arc::new(auth));
+    }
+
+    pub(crate) fn auth(&self) -> Arc<Auth> {
+        self.auth.borrow().clone()
+    }
+
+    /// The one in force, and then each that replaces it.
+    pub(crate) fn auths(&self) -> impl Stream<Item = Arc<Auth>> + use<> {
+        let mut changes = self.auth.subscribe();
+        changes.mark_changed();
+        stream::unfold(changes, async |mut changes| {
+            changes.changed().await.ok()?;
+            let auth = changes.borrow_and_update().clone();
+            Some((auth, changes))
+        })
+    }
+
+    pub(crate) const fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
     /// The caller on the connection `holder`.
     pub(crate) fn caller(
         &self,
         holder: Arc<Holder>,
         access: Access,
+        grant: Grant,
         stop: CancellationToken,
     ) -> Caller {
         let (memory, turns) = (self.memory.clone(), self.turns.clone());
-        Caller { access, holder, session: None, stop, memory, turns }
+        let calls = self.call_counters.of(holder.client());
+        Caller { access, grant, calls, holder, session: None, stop, memory, turns }
     }
 
     /// Answers one HTTP body or WebSocket message, which was charged as `class`.

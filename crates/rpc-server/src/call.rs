@@ -6,10 +6,13 @@ use std::sync::{Arc, OnceLock};
 use alloy_primitives::U128;
 use futures_util::stream::AbortHandle;
 use jsonrpsee::Extensions;
+use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
 use parking_lot::Mutex;
-use rpc_api::{Method, RpcError};
+use rpc_api::types::ErrorData;
+use rpc_api::{Method, Role, RpcError};
 use tokio_util::sync::CancellationToken;
 
+use crate::auth::Grant;
 use crate::config::Access;
 use crate::error;
 use crate::limits::{Charge, Class, Client, Holder, Memory, Turns};
@@ -23,6 +26,9 @@ pub(crate) type Session = Mutex<HashMap<U128, AbortHandle>>;
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) access: Access,
+    pub(crate) grant: Grant,
+    /// Counts its calls.
+    pub(crate) calls: metrics::Counter,
     /// The connection.
     pub(crate) holder: Arc<Holder>,
     /// `None` over HTTP.
@@ -36,6 +42,30 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn client(&self) -> &Client {
         self.holder.client()
+    }
+
+    /// Whether its role is `role` or a higher one.
+    pub(crate) fn is_at_least(&self, role: Role) -> bool {
+        self.grant.role >= role
+    }
+
+    /// Fails unless it may have `what`, which is for `role` and up.
+    pub(crate) fn require(&self, role: Role, what: &str) -> Result<(), RpcError> {
+        match role {
+            _ if self.is_at_least(role) => Ok(()),
+            Role::Operator => Err(error::no_such_method(what)),
+            // With the code of a missing method, on which wallet libraries try another way.
+            _ => Err(RpcError::owned(
+                METHOD_NOT_FOUND_CODE,
+                format!("{what} is not available without a key of the role {role}"),
+                Some(ErrorData::new("forbidden")),
+            )),
+        }
+    }
+
+    /// The name of its key, if it has one.
+    pub(crate) fn key_name(&self) -> Option<&str> {
+        self.grant.key.as_deref().map(|key| key.name())
     }
 
     pub(crate) fn session(&self) -> Result<&Arc<Session>, RpcError> {

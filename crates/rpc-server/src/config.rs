@@ -28,7 +28,7 @@ pub struct Limits {
     pub listings: usize,
     /// How long a client may take to send a request, to accept a byte, or to answer a ping.
     pub idle: Duration,
-    /// For each client address.
+    /// For each key that has no rate of its own, and each address without a key.
     pub calls_per_second: Option<NonZeroU32>,
 }
 
@@ -66,7 +66,7 @@ impl Limits {
     }
 }
 
-/// Whether a port serves the `admin_` methods.
+/// On the admin port, every caller is an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Public,

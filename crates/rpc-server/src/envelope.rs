@@ -69,7 +69,8 @@ impl<'a> Entry<'a> {
     /// Its row in the table, and its class.
     fn look_up(&self) -> (Option<&'static Method>, Class) {
         let method = rpc_api::method(&self.method);
-        let is_long = method.is_some_and(|method| method.is_long(self.params));
+        // One that the table lacks may be passed through, and its cost is not known.
+        let is_long = method.is_none_or(|method| method.is_long(self.params));
         (method, if is_long { Class::Bulk } else { Class::Wallet })
     }
 

@@ -2,10 +2,12 @@
 //!
 //! A request passes `transport` (connections, guards, routes), `envelope` (JSON-RPC's framing),
 //! `layers`, and `methods`, which implements the traits of `rpc_api`. `api` puts these together.
-//! `limits` shares memory, places and time between clients, and `watch` serves subscriptions and
-//! filters from the service's event stream.
+//! `auth` tells who a caller is, and `redact` what a wallet is not shown. `limits` shares memory,
+//! places and time between clients, and `watch` serves subscriptions and filters from the service's
+//! event stream.
 
 mod api;
+mod auth;
 mod call;
 mod chain;
 mod config;
@@ -15,6 +17,7 @@ mod error;
 mod layers;
 mod limits;
 mod methods;
+mod redact;
 mod render;
 mod reply;
 mod transport;
@@ -22,7 +25,8 @@ mod ui;
 mod watch;
 
 pub use self::api::Api;
+pub use self::auth::{Auth, Key, digest};
 pub use self::config::{Access, Config, Limits};
 pub use self::error::rejected;
 pub use self::methods::Mine;
-pub use self::transport::serve;
+pub use self::transport::{serve, serve_probes};

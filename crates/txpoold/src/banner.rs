@@ -12,6 +12,7 @@ use std::time::Duration;
 use embedded_chain::DEV_ACCOUNTS;
 use indicatif::{ProgressBar, ProgressStyle};
 use pool_service::Service;
+use rpc_api::Role;
 use rpc_server::Access;
 
 use crate::settings::Settings;
@@ -23,6 +24,7 @@ pub(crate) fn print(
     service: &Service,
     folder: &Path,
     addresses: &[(Access, SocketAddr)],
+    anonymous: Option<Role>,
 ) {
     let (head, (pending, queued)) = (service.head(), service.counts());
     let mut rows = Vec::new();
@@ -35,6 +37,11 @@ pub(crate) fn print(
             Access::Admin => rows.push(("Admin", format!("http://{address}"))),
         }
     }
+    rows.extend(match anonymous {
+        None => Some(("Access", "only with a key".into())),
+        Some(Role::Wallet) => Some(("Access", "callers without a key are wallets".into())),
+        Some(_) => None,
+    });
     let period = settings.chain.dev_period;
     let upstreams: Vec<_> = service.source().upstreams().into_iter().map(|it| it.name).collect();
     let source = match upstreams[..] {

@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 use state_adapter::upstream::HostHeader;
-use toml::{Table, Value};
+use toml::Value;
 use url::Url;
 
 use crate::Cli;
 use crate::error::Error;
 use crate::settings::Settings;
+use crate::toml_file;
 
 /// Parses the command line and the variables, with the file's keys for what those leave unsaid.
+/// Only a fault in the command line ends the process, so a second call cannot.
 pub(crate) fn parse_command_line() -> Result<(Cli, ArgMatches), Error> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let mut matches = Cli::command().get_matches_from(&arguments);
@@ -22,7 +24,8 @@ pub(crate) fn parse_command_line() -> Result<(Cli, ArgMatches), Error> {
     if let Ok(Some(path)) = given.try_get_one::<PathBuf>("config") {
         let fault = |cause| Error::ConfigFile { path: path.clone(), cause };
         arguments.extend(flags_in(path, given).map_err(fault)?.into_iter().map(OsString::from));
-        matches = Cli::command().get_matches_from(&arguments);
+        matches =
+            Cli::command().try_get_matches_from(&arguments).map_err(|it| fault(summary(&it)))?;
     }
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     Ok((cli, matches))
@@ -67,6 +70,20 @@ pub(crate) fn effective(matches: &ArgMatches) -> String {
     lines
 }
 
+/// The flags whose values differ.
+pub(crate) fn differences(old: &ArgMatches, new: &ArgMatches) -> Vec<String> {
+    let command = settings_command();
+    let differing = command.get_arguments().filter(|arg| {
+        let values = |matches| ArgMatches::get_raw(matches, arg.get_id().as_str());
+        values(old).into_iter().flatten().ne(values(new).into_iter().flatten())
+    });
+    differing.filter_map(|arg| arg.get_long().map(str::to_owned)).collect()
+}
+
+fn summary(error: &clap::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+}
+
 fn innermost(matches: &ArgMatches) -> &ArgMatches {
     matches.subcommand().map_or(matches, |(_, inner)| inner)
 }
@@ -77,18 +94,7 @@ fn settings_command() -> Command {
 
 /// The flags that the file stands for, without those that `given` already has.
 fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<String>, String> {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    // toml's own message quotes the line, which may hold an API key.
-    let table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        let hint = if error.message().contains("extend value") {
-            r#"; quote the whole key, as in "upstream.trust""#
-        } else {
-            ""
-        };
-        format!("line {line}: {}{hint}", error.message())
-    })?;
+    let table = toml_file::read(path)?;
     let mut pairs = Vec::new();
     flatten("", &Value::Table(table), &mut pairs);
 
@@ -99,15 +105,7 @@ fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<String>, String> {
             command.get_arguments().find(|arg| arg.get_long() == Some(&key) && key != "config");
         let arg =
             arg.ok_or_else(|| format!("`{key}` is not a setting; `txpoold config` lists them"))?;
-        command.clone().try_get_matches_from([&flag]).map_err(|error| {
-            error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .to_owned()
-        })?;
+        command.clone().try_get_matches_from([&flag]).map_err(|error| summary(&error))?;
         if given
             .value_source(arg.get_id().as_str())
             .is_none_or(|source| source == ValueSource::DefaultValue)
@@ -128,7 +126,6 @@ fn flatten(key: &str, value: &Value, pairs: &mut Vec<(String, String)>) {
             }
         }
         Value::Array(items) => items.iter().for_each(|item| flatten(key, item, pairs)),
-        Value::String(text) => pairs.push((key.into(), text.clone())),
-        other => pairs.push((key.into(), other.to_string())),
+        other => pairs.push((key.into(), toml_file::text(other))),
     }
 }

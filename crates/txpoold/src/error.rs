@@ -53,7 +53,14 @@ pub(crate) enum Error {
 pub(crate) enum ClientError {
     #[error("no answer from {endpoint}: {cause}; start txpoold, or name it with --url")]
     Unreachable { endpoint: String, cause: String },
-    #[error("{0} is not an admin port; start txpoold with --admin.port, and pass that here too")]
+    #[error("{0} wants a key that it knows; pass one with --key or TXPOOLD_KEY")]
+    Unauthorized(String),
+    #[error("--key holds a character that no secret has")]
+    MalformedKey,
+    #[error(
+        "{0} is not an admin port; start txpoold with --admin.port and pass that here too, or pass \
+         an operator's --key"
+    )]
     NotAdmin(String),
     #[error("{}", .0.message())]
     Refused(rpc_api::RpcError),

@@ -7,19 +7,22 @@ mod client;
 mod config_file;
 mod datadir;
 mod error;
+mod keys;
 mod miner;
 mod open;
+mod reload;
 mod serve;
 mod settings;
 mod signals;
 mod start;
 mod telemetry;
+mod toml_file;
 mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, Parser, Subcommand};
 
 use crate::error::Error;
 use crate::settings::Settings;
@@ -53,6 +56,9 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Client(client::Command),
+    /// Manage the keys of --auth.keys
+    #[command(subcommand)]
+    Key(keys::Command),
     /// Print the effective settings as TOML
     Config(Box<Settings>),
     /// Print a completion script for a shell
@@ -76,10 +82,12 @@ fn main() -> ExitCode {
 fn run() -> Result<ExitCode, Error> {
     let (cli, matches) = config_file::parse_command_line()?;
     let text = match cli.command {
-        None => return Ok(run_service(cli.settings)),
+        None => return Ok(run_service(cli.settings, matches)),
         Some(Command::Client(command)) => return block_on(command.run()),
+        Some(Command::Key(command)) => command.run().into_bytes(),
         Some(Command::Config(settings)) => {
             settings.check()?;
+            settings.auth.load(settings.server.is_private())?;
             config_file::effective(&matches).into_bytes()
         }
         Some(Command::Completions { shell }) => {
@@ -92,8 +100,8 @@ fn run() -> Result<ExitCode, Error> {
 }
 
 /// Unlike a client command, the service must exit even if nobody reads its standard error.
-fn run_service(settings: Settings) -> ExitCode {
-    let Err(error) = block_on(serve::serve(settings)) else { return ExitCode::SUCCESS };
+fn run_service(settings: Settings, matches: ArgMatches) -> ExitCode {
+    let Err(error) = block_on(serve::serve(settings, matches)) else { return ExitCode::SUCCESS };
     telemetry::write_last_words(error_line(&error));
     error.exit_code()
 }

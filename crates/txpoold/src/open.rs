@@ -15,6 +15,8 @@ use crate::settings::Settings;
 
 /// How long a service that has run before waits for its upstreams before it starts without them.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
+/// A first start that gets no answer in this time counts as waiting.
+const PROMPT_ANSWER: Duration = Duration::from_millis(500);
 const FIRST_START_RETRY: Duration = Duration::from_secs(1);
 
 /// Where the chain comes from.
@@ -47,12 +49,16 @@ pub(crate) struct Opened {
     pub(crate) folder: PathBuf,
 }
 
-pub(crate) async fn open(settings: &Settings) -> Result<Opened, Error> {
+/// `while_waiting` runs for as long as a first start waits for an upstream, and can fail that start.
+pub(crate) async fn open(
+    settings: &Settings,
+    while_waiting: impl Future<Output = Error>,
+) -> Result<Opened, Error> {
     let endpoints = settings.endpoints()?;
     if endpoints.is_empty() {
         open_embedded(settings)
     } else {
-        open_upstreams(settings, endpoints).await
+        open_upstreams(settings, endpoints, while_waiting).await
     }
 }
 
@@ -69,7 +75,11 @@ fn open_embedded(settings: &Settings) -> Result<Opened, Error> {
     Ok(Opened { chain: Chain::Embedded(chain), store, folder })
 }
 
-async fn open_upstreams(settings: &Settings, endpoints: Vec<Endpoint>) -> Result<Opened, Error> {
+async fn open_upstreams(
+    settings: &Settings,
+    endpoints: Vec<Endpoint>,
+    while_waiting: impl Future<Output = Error>,
+) -> Result<Opened, Error> {
     let readers = endpoints.iter().filter(|endpoint| endpoint.role.reads());
     let urls: Vec<_> = readers.map(|endpoint| endpoint.url.clone()).collect();
     let genesis = settings
@@ -92,7 +102,14 @@ async fn open_upstreams(settings: &Settings, endpoints: Vec<Endpoint>) -> Result
         Some(store) => store.chain()?,
         None => datadir::remembered_chain(&urls).map(|id| ChainId { id, genesis: None }),
     };
-    let id = identify(&upstreams, known).await?;
+    let waiting = async {
+        tokio::time::sleep(PROMPT_ANSWER).await;
+        while_waiting.await
+    };
+    let id = tokio::select! {
+        id = identify(&upstreams, known) => id?,
+        error = waiting, if known.is_none() => return Err(error),
+    };
     let folder =
         settings.datadir.clone().map_or_else(|| datadir::for_upstreams(id.id, &urls), Ok)?;
     let store = named_store.map_or_else(|| Store::open(&folder), Ok)?;

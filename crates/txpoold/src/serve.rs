@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::ArgMatches;
 use futures_util::FutureExt;
+use futures_util::future::select_all;
 use rpc_server::{Access, Api, Mine};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
@@ -12,7 +14,9 @@ use tokio::task::JoinSet;
 use crate::error::Error;
 use crate::miner::Miner;
 use crate::open::{Chain, Opened, open};
-use crate::settings::Settings;
+use crate::reload::Reloader;
+use crate::settings::{ServerSettings, Settings};
+use crate::signals::Signals;
 use crate::start::start;
 use crate::telemetry::{Log, Metrics};
 use crate::{banner, signals};
@@ -21,26 +25,26 @@ const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Connections that may wait to be accepted; the kernel may allow fewer.
 const BACKLOG: u32 = 4096;
 
-pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
+pub(crate) async fn serve(settings: Settings, matches: ArgMatches) -> Result<(), Error> {
     settings.check()?;
+    let server = &settings.server;
+    let auth = settings.auth.load(server.is_private())?;
     let log = Log::start(&settings);
     let metrics = Metrics::start(&log)?;
-    let stop = signals::listen().map_err(Error::Runtime)?;
+    let Signals { draining, stop, hangups } =
+        signals::listen(server.shutdown_delay).map_err(Error::Runtime)?;
     // A soft limit of 1,024 files would be reached long before the connection limits.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("the limit on open files cannot be raised: {error}");
     }
 
-    let Some(opened) = stop.run_until_cancelled(open(&settings)).await else { return Ok(()) };
+    let mut listeners = None;
+    let opening = open(&settings, answer_probes(server, &mut listeners));
+    let Some(opened) = draining.run_until_cancelled(opening).await else { return Ok(()) };
     let Opened { chain, store, folder } = opened?;
-    let server = &settings.server;
-    let mut listeners =
-        vec![(Access::Public, listen((server.address, server.port).into(), "http.port")?)];
-    if let Some(port) = server.admin_port {
-        listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
-    }
+    let listeners = listeners.map_or_else(|| open_ports(server), Ok)?;
     let starting = start(&settings, &chain, store);
-    let Some(running) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+    let Some(running) = draining.run_until_cancelled(starting).await else { return Ok(()) };
     let mut running = running?;
     let service = running.service().clone();
 
@@ -74,7 +78,9 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
             async move { miner.mine().await.map_err(|error| error.to_string()) }.boxed()
         })
     });
-    let api = Api::new(service.clone(), mine, settings.limits.rpc(), move || scraped.render());
+    let anonymous = auth.anonymous;
+    let api =
+        Api::new(service.clone(), mine, settings.limits.rpc(), auth, move || scraped.render());
     let ticked = api.clone();
     running.spawn(async move |_| {
         loop {
@@ -84,6 +90,21 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
         }
     });
 
+    let reloader = Reloader {
+        service: service.clone(),
+        api: api.clone(),
+        chain: chain.clone(),
+        log_level: log.level.clone(),
+        started_with: matches,
+        is_private: server.is_private() && !settings.auth.expects_strangers(),
+        endpoints: settings.endpoints()?,
+        pool: settings.service().pool,
+    };
+    running.spawn(async move |_| {
+        reloader.run(hangups).await;
+        Ok(())
+    });
+
     let (mut servers, mut addresses) = (JoinSet::new(), Vec::new());
     for (access, listener) in listeners {
         addresses.push((access, listener.local_addr().map_err(Error::Runtime)?));
@@ -91,10 +112,11 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
             listener,
             api.clone(),
             settings.port(access),
+            draining.clone(),
             stop.clone(),
         ));
     }
-    banner::print(&settings, &service, &folder, &addresses);
+    banner::print(&settings, &service, &folder, &addresses, anonymous);
     banner::show_progress(&service);
 
     let failure = stop.run_until_cancelled(running.failed()).await;
@@ -104,6 +126,30 @@ pub(crate) async fn serve(settings: Settings) -> Result<(), Error> {
     failure.map_or(stopped, Err)?;
     tracing::info!("stopped");
     Ok(())
+}
+
+type Listeners = Vec<(Access, TcpListener)>;
+
+/// Opens the ports early, and leaves them in `listeners`. It ends only if they cannot be opened.
+async fn answer_probes(server: &ServerSettings, listeners: &mut Option<Listeners>) -> Error {
+    let listeners = match open_ports(server) {
+        Ok(opened) => listeners.insert(opened),
+        Err(error) => return error,
+    };
+    for address in listeners.iter().flat_map(|(_, listener)| listener.local_addr()) {
+        tracing::info!("until an upstream answers, only http://{address}/healthz is served");
+    }
+    let probes = listeners.iter().map(|(_, it)| rpc_server::serve_probes(it).boxed());
+    match select_all(probes).await.0 {}
+}
+
+fn open_ports(server: &ServerSettings) -> Result<Listeners, Error> {
+    let mut listeners =
+        vec![(Access::Public, listen((server.address, server.port).into(), "http.port")?)];
+    if let Some(port) = server.admin_port {
+        listeners.push((Access::Admin, listen((Ipv4Addr::LOCALHOST, port).into(), "admin.port")?));
+    }
+    Ok(listeners)
 }
 
 fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error> {

@@ -3,34 +3,40 @@
 use jsonrpsee::Extensions;
 use jsonrpsee::server::middleware::rpc::{Batch, BatchEntryErr};
 use jsonrpsee::types::{Id, Request};
-use rpc_api::RpcError;
+use rpc_api::{Role, RpcError};
 
 use super::middleware::{Calls, Middleware};
 use crate::call::Call;
-use crate::config::Access;
-use crate::error;
 use crate::reply::Answer;
+use crate::{error, redact};
 
 #[derive(Clone)]
 pub(crate) struct Permissions;
 
 impl Permissions {
     fn check(name: &str, extensions: &Extensions) -> Result<(), RpcError> {
-        let call = Call::of(extensions);
-        if call.is(|method| method.is_admin) && call.caller.access != Access::Admin {
-            return Err(error::no_such_method(name));
+        let Call { caller, method, .. } = &**Call::of(extensions);
+        match method {
+            Some(method) => caller.require(method.role, name),
+            // It may be one of `--rpc.passthrough`, which are for readers.
+            None if caller.is_at_least(Role::Reader) => Ok(()),
+            None => Err(error::no_such_method(name)),
         }
-        Ok(())
     }
 }
 
 impl Middleware for Permissions {
     async fn call<S: Calls>(&self, request: Request<'_>, next: &S) -> Answer {
         Self::check(&request.method, &request.extensions)?;
-        next.call(request).await
+        let caller = Call::of(&request.extensions).caller.clone();
+        next.call(request).await.map_err(|error| redact::error(&caller, error))
     }
 
     async fn batch<S: Calls>(&self, mut batch: Batch<'_>, next: &S) -> Vec<Answer> {
+        let first = batch.iter().flatten().next();
+        let Some(caller) = first.map(|it| Call::of(it.extensions()).caller.clone()) else {
+            return next.batch(batch).await;
+        };
         for entry in batch.iter_mut() {
             if let Ok(call) = entry
                 && let Err(error) = Self::check(call.method_name(), call.extensions())
@@ -38,6 +44,7 @@ impl Middleware for Permissions {
                 *entry = Err(BatchEntryErr::new(Id::Null, error));
             }
         }
-        next.batch(batch).await
+        let answers = next.batch(batch).await.into_iter();
+        answers.map(|answer| answer.map_err(|error| redact::error(&caller, error))).collect()
     }
 }

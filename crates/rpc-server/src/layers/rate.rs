@@ -1,4 +1,5 @@
-//! `--rpc.rate-limit`: calls a second from each client, on the public port.
+//! Counts each client's calls, and on the public port limits them: by its key's `rate`, or else by
+//! `--rpc.rate-limit`.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -30,13 +31,18 @@ impl RateLimit {
 
     fn check(&self, extensions: &Extensions, calls: usize) -> Result<(), RpcError> {
         let caller = &Call::of(extensions).caller;
-        let Some(limiter) = self.0.as_ref().filter(|_| caller.access == Access::Public) else {
-            return Ok(());
-        };
+        caller.calls.increment(calls as u64);
         let calls = NonZeroU32::new(calls as u32).unwrap_or(NonZeroU32::MIN);
-        match limiter.check_key_n(caller.client(), calls) {
+        let key = caller.grant.key.as_deref();
+        let (verdict, limit) = match (caller.access, key.and_then(|it| it.rate.as_ref()), &self.0) {
+            (Access::Admin, ..) | (_, None, None) => return Ok(()),
+            (_, Some(own), _) => (own.check_n(calls), "its `rate`"),
+            (_, None, Some(all)) => (all.check_key_n(caller.client(), calls), "--rpc.rate-limit"),
+        };
+        match verdict {
             Ok(Ok(())) => Ok(()),
-            _ => Err(error::over_limit("calls from this address", "--rpc.rate-limit")),
+            _ if key.is_some() => Err(error::over_limit("calls with this key", limit)),
+            _ => Err(error::over_limit("calls from this address", limit)),
         }
     }
 }

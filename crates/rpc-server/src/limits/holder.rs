@@ -18,6 +18,8 @@ const OWN_SHORT_READS: usize = 4;
 /// The identity that shares and rates go by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Client {
+    /// By its name.
+    Key(Arc<str>),
     Address(IpAddr),
 }
 
@@ -33,9 +35,10 @@ impl Client {
     }
 
     /// Whether it can be made to give up part of its share to `other`. Loopback may be a proxy that
-    /// speaks for everyone, so it gives way to no other machine.
+    /// speaks for everyone, so it gives way to no other machine that has no key.
     pub(super) fn gives_way_to(&self, other: &Self) -> bool {
-        self != other && (!self.is_loopback() || other.is_loopback())
+        self != other
+            && (!self.is_loopback() || other.is_loopback() || matches!(other, Self::Key(_)))
     }
 
     const fn is_loopback(&self) -> bool {
@@ -55,15 +58,20 @@ pub(crate) enum Direction {
 /// A connection, a filter or a waiting send: what is given up, as a whole, when room must be made.
 #[derive(Debug)]
 pub(crate) struct Holder {
-    id: u64,
     client: Client,
+    shared: Arc<Shared>,
+}
+
+/// What stays the same while a connection serves one client after another.
+#[derive(Debug)]
+struct Shared {
+    id: u64,
     cut: AbortHandle,
     /// Taken by the one task that is ended by a cut.
     registration: Mutex<Option<AbortRegistration>>,
     /// By direction: the [`clock`] when the wait began, or zero.
     waiting_since: [AtomicU64; 2],
-    /// See [`Turns::short_read`](super::Turns::short_read).
-    pub(super) short_reads: Semaphore,
+    short_reads: Semaphore,
 }
 
 /// Microseconds since its first use, from one.
@@ -78,18 +86,28 @@ impl Holder {
         let id = NEXT_ID.fetch_add(1, Relaxed);
         let (cut, registration) = AbortHandle::new_pair();
         let registration = Mutex::new(Some(registration));
-        Arc::new(Self {
+        let shared = Shared {
             id,
-            client,
             cut,
             registration,
             waiting_since: <_>::default(),
             short_reads: Semaphore::new(OWN_SHORT_READS),
-        })
+        };
+        Arc::new(Self { client, shared: Arc::new(shared) })
     }
 
-    pub(super) const fn id(&self) -> u64 {
-        self.id
+    /// The same connection, whose charges now count for `client`.
+    pub(crate) fn serving(&self, client: Client) -> Arc<Self> {
+        Arc::new(Self { client, shared: self.shared.clone() })
+    }
+
+    /// See [`Turns::short_read`](super::Turns::short_read).
+    pub(super) fn short_reads(&self) -> &Semaphore {
+        &self.shared.short_reads
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.shared.id
     }
 
     pub(crate) const fn client(&self) -> &Client {
@@ -98,22 +116,26 @@ impl Holder {
 
     /// Notes that the server waits on the client from now on.
     pub(crate) fn start_waiting(&self, direction: Direction) {
-        self.waiting_since[direction as usize].store(clock(), Relaxed);
+        self.shared.waiting_since[direction as usize].store(clock(), Relaxed);
     }
 
     /// Like [`Self::start_waiting`], but a wait that has begun goes on.
     pub(crate) fn keep_waiting(&self, direction: Direction) {
-        let _ =
-            self.waiting_since[direction as usize].compare_exchange(0, clock(), Relaxed, Relaxed);
+        let _ = self.shared.waiting_since[direction as usize].compare_exchange(
+            0,
+            clock(),
+            Relaxed,
+            Relaxed,
+        );
     }
 
     pub(crate) fn stop_waiting(&self, direction: Direction) {
-        self.waiting_since[direction as usize].store(0, Relaxed);
+        self.shared.waiting_since[direction as usize].store(0, Relaxed);
     }
 
     /// How long the client has kept the server waiting, if it does.
     pub(super) fn waited(&self) -> Option<Duration> {
-        let starts = self.waiting_since.iter().map(|since| since.load(Relaxed));
+        let starts = self.shared.waiting_since.iter().map(|since| since.load(Relaxed));
         let earliest = starts.filter(|since| *since > 0).min()?;
         Some(Duration::from_micros(clock().saturating_sub(earliest)))
     }
@@ -121,16 +143,16 @@ impl Holder {
     /// Tells its owner to let go of everything, because `resource` has run out.
     pub(crate) fn cut(&self, resource: &'static str) {
         metrics::counter!("txpool_rpc_cut_total", "for" => resource).increment(1);
-        self.cut.abort();
+        self.shared.cut.abort();
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        self.cut.is_aborted()
+        self.shared.cut.is_aborted()
     }
 
     /// Runs `work`, unless the holder is cut first. Only its owner calls this, once.
     pub(crate) fn unless_cut<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> {
-        let registration = self.registration.lock().take().expect("a holder has one owner");
+        let registration = self.shared.registration.lock().take().expect("a holder has one owner");
         Abortable::new(work, registration).map(Result::ok)
     }
 }

@@ -65,6 +65,19 @@ impl Memory {
         Charge { memory: self.clone(), holder: holder.clone(), class, bytes: 0 }
     }
 
+    /// A charge of `bytes` if they are free. Nobody is cut for it.
+    pub(crate) fn spare(
+        self: &Arc<Self>,
+        holder: &Arc<Holder>,
+        class: Class,
+        bytes: usize,
+    ) -> Option<Charge> {
+        let is_free = self.fits(&self.books.lock(), class, 0, bytes);
+        let mut charge = is_free.then(|| self.charge(holder, class))?;
+        charge.set(bytes);
+        Some(charge)
+    }
+
     /// Counts memory that has a bound of its own, and so is never refused.
     pub(crate) fn overhead(self: &Arc<Self>, bytes: usize) -> Overhead {
         self.books.lock().overhead += bytes;

@@ -4,11 +4,13 @@
 //! is not there, so a lone one can use everything. When something runs out, it is taken back from
 //! whoever has the most or has kept the server waiting longest.
 
+mod counters;
 mod holder;
 mod memory;
 mod places;
 mod turns;
 
+pub(crate) use self::counters::CallCounters;
 pub(crate) use self::holder::{Client, Direction, Holder};
 pub(crate) use self::memory::{Charge, Class, Memory, Overhead};
 pub(crate) use self::places::{Place, Places};

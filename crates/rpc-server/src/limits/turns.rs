@@ -54,7 +54,7 @@ impl Turns {
     ) -> Option<SemaphorePermit<'a>> {
         tokio::select! {
             biased;
-            own = holder.short_reads.acquire() => own.ok(),
+            own = holder.short_reads().acquire() => own.ok(),
             shared = self.short_reads.acquire() => shared.ok(),
         }
     }

@@ -14,9 +14,9 @@ use rpc_api::types::ErrorData;
 use super::pooled;
 use crate::call::Call;
 use crate::config::Limits;
-use crate::error;
 use crate::limits::{Holder, Places};
 use crate::reply::Answer;
+use crate::{error, redact};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -62,7 +62,8 @@ impl SyncSends {
     async fn outcome(&self, call: &Call, hash: TxHash, wait: Duration) -> Answer {
         let Ok(exit) = tokio::time::timeout(wait, self.exit_of(hash)).await else {
             let refusal = self.service.refusal_of(&hash).and_then(|last| {
-                Some(format!("; no node has taken it, and one says: {}", last.outcome.refusal()?))
+                let words = redact::words(&call.caller, last.outcome.refusal()?, &hash);
+                Some(format!("; no node has taken it, and one says: {words}"))
             });
             let refusal = refusal.unwrap_or_default();
             return Err(error::no_receipt(
@@ -72,6 +73,9 @@ impl SyncSends {
         };
         let data = |reason| ErrorData { hash: Some(hash), ..ErrorData::new(reason) };
         let cause = match exit {
+            Some(State::Replaced(by)) if !redact::may_see(&self.service, &call.caller, &by) => {
+                return Err(data("replaced").error("transaction replaced"));
+            }
             Some(State::Replaced(by)) => {
                 let data = ErrorData { replaced_by: Some(by), ..data("replaced") };
                 return Err(data.error(format!("transaction replaced by {by}")));

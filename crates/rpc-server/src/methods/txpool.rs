@@ -19,7 +19,7 @@ use crate::call::Call;
 use crate::config::Limits;
 use crate::render::Style;
 use crate::watch::{Topic, Watchers, no_such_subscription};
-use crate::{describe, error};
+use crate::{describe, error, redact};
 
 pub(crate) struct Txpool {
     service: Arc<Service>,
@@ -61,8 +61,14 @@ impl TxpoolApiServer for Txpool {
         self.list(ext, Style::Inspect).await
     }
 
-    async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>> {
-        Ok(self.service.explain_transaction(&hash).await.map(|it| describe::transaction(hash, it)))
+    async fn transaction_status(
+        &self,
+        ext: &Extensions,
+        hash: TxHash,
+    ) -> RpcResult<Option<TxStatus>> {
+        let status = self.service.explain_transaction(&hash).await;
+        let status = status.map(|it| describe::transaction(hash, it));
+        Ok(status.map(|it| redact::status(&self.service, &Call::of(ext).caller, it)))
     }
 
     async fn account_status(&self, address: Address) -> RpcResult<AccountStatus> {

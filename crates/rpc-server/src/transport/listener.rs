@@ -1,5 +1,6 @@
 //! Accepts connections, and drains them at the end.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceBuilder;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
+use super::identify::Peer;
 use super::port::{LINGER, Port};
 use super::{guard, routes};
 use crate::api::Api;
@@ -32,9 +34,15 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
     retry-after: 1\r\ncontent-length: 46\r\n\r\ntoo many connections (--rpc.max-connections)\r\n";
 
-/// Serves `listener` until `stop`, and then until the calls under way are answered. It needs tokio's
-/// multi-threaded runtime.
-pub async fn serve(listener: TcpListener, api: Arc<Api>, config: Config, stop: CancellationToken) {
+/// Serves `listener` until `stop`, and then until the calls under way are answered. From `draining`
+/// on, `/readyz` fails. It needs tokio's multi-threaded runtime.
+pub async fn serve(
+    listener: TcpListener,
+    api: Arc<Api>,
+    config: Config,
+    draining: CancellationToken,
+    stop: CancellationToken,
+) {
     let (limits, sockets) = (*api.limits(), api.limits().sockets(config.access));
     if config.access == Access::Public && sockets.connections < limits.connections {
         tracing::warn!(
@@ -47,20 +55,13 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>, config: Config, stop: C
     let connections = Places::new("connections", sockets.connections, limits.patience());
     let websockets = Places::new("websockets", sockets.websockets, limits.patience());
     let lingering = Arc::new(Semaphore::new(sockets.lingering));
-    let port = Arc::new(Port { api, config, websockets, stop, tasks: TaskTracker::new() });
-    while let Some(accepted) = port.stop.run_until_cancelled(listener.accept()).await {
-        let (socket, peer) = match accepted {
-            Ok(connection) => connection,
-            Err(error) => {
-                tracing::warn!("a connection cannot be accepted: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
-        let holder = Holder::new(Client::at(peer.ip()));
+    let port =
+        Arc::new(Port { api, config, websockets, draining, stop, tasks: TaskTracker::new() });
+    while let Some((socket, peer)) = port.stop.run_until_cancelled(accept(&listener)).await {
+        let holder = Holder::new(Client::at(peer));
         holder.start_waiting(Direction::Inbound);
         if let Some(place) = connections.take(&holder) {
-            let connection = serve_connection(port.clone(), socket, holder.clone());
+            let connection = serve_connection(port.clone(), socket, peer, holder.clone());
             port.tasks.spawn(async move { (holder.unless_cut(connection).await, drop(place)) });
         } else if let Ok(permit) = lingering.clone().try_acquire_owned() {
             tokio::spawn(async move {
@@ -75,13 +76,23 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>, config: Config, stop: C
     }
 }
 
+pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, peer)) => return (socket, peer.ip()),
+            Err(error) => tracing::warn!("a connection cannot be accepted: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
 async fn refuse(mut socket: TcpStream) -> std::io::Result<u64> {
     socket.write_all(TOO_MANY_CONNECTIONS).await?;
     socket.shutdown().await?;
     tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
 }
 
-async fn serve_connection(port: Arc<Port>, socket: TcpStream, holder: Arc<Holder>) {
+async fn serve_connection(port: Arc<Port>, socket: TcpStream, peer: IpAddr, holder: Arc<Holder>) {
     let idle = port.api.limits().idle;
     // Without it the socket is merely slower.
     let _ = socket.set_nodelay(true);
@@ -90,11 +101,11 @@ async fn serve_connection(port: Arc<Port>, socket: TcpStream, holder: Arc<Holder
 
     // A child, so that polling it contends with no other connection.
     let stop = port.stop.child_token();
-    let caller = Arc::new(port.api.caller(holder, port.config.access, stop.clone()));
-    let _overhead = caller.memory.overhead(CONNECTION_SIZE);
+    let peer = Arc::new(Peer::new(peer, holder, stop.clone()));
+    let _overhead = port.api.memory().overhead(CONNECTION_SIZE);
     let service = ServiceBuilder::new()
         .option_layer(cors(&port.config))
-        .service_fn(move |request| routes::route(port.clone(), caller.clone(), request));
+        .service_fn(move |request| routes::route(port.clone(), peer.clone(), request));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(idle)

@@ -2,11 +2,15 @@
 
 mod frames;
 mod guard;
+mod gzip;
+mod identify;
 mod inbound;
 mod listener;
 mod port;
+mod probes;
 mod response;
 mod routes;
 mod websocket;
 
 pub use self::listener::serve;
+pub use self::probes::serve_probes;

@@ -17,6 +17,8 @@ pub(super) struct Port {
     pub(super) api: Arc<Api>,
     pub(super) config: Config,
     pub(super) websockets: Arc<Places>,
+    /// Cancelled a while before `stop`, so that load balancers can turn away.
+    pub(super) draining: CancellationToken,
     pub(super) stop: CancellationToken,
     pub(super) tasks: TaskTracker,
 }

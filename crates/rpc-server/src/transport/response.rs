@@ -8,8 +8,10 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::{HeaderName, HeaderValue, StatusCode, header};
-use hyper::body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::{Frame, Incoming, SizeHint};
 
+use super::port::LINGER;
 use crate::limits::Turns;
 use crate::reply::Reply;
 
@@ -35,6 +37,13 @@ pub(super) fn with_header(
     response
 }
 
+/// Drops the rest of `body`, since a client that is still writing would get a reset, not `refusal`.
+pub(super) fn refuse_unread(mut body: Incoming, refusal: Response) -> Response {
+    let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
+    tokio::spawn(tokio::time::timeout(LINGER, drain));
+    refusal
+}
+
 pub(super) enum Body {
     Whole(Bytes),
     /// With its length, if that is known.
@@ -55,6 +64,10 @@ impl Body {
             Some((reply.next_chunk()?, (reply, turns)))
         });
         Self::Chunks(chunks.boxed(), len)
+    }
+
+    pub(super) async fn next_chunk(&mut self) -> Option<Bytes> {
+        self.frame().await?.ok()?.into_data().ok()
     }
 }
 

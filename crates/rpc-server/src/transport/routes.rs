@@ -7,13 +7,15 @@ use bytes::Bytes;
 use http::{Method, Request, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use rpc_api::NoRoom;
+use rpc_api::{NoRoom, Role};
 
+use super::identify::Peer;
 use super::inbound::{Inbound, SHORT};
-use super::port::{LINGER, Port};
-use super::response::{Body, Response, text, typed, with_header};
-use super::websocket;
+use super::port::Port;
+use super::response::{Body, Response, refuse_unread, text, typed, with_header};
+use super::{gzip, websocket};
 use crate::api::Api;
+use crate::auth::Denied;
 use crate::call::Caller;
 use crate::limits::{Class, Direction};
 use crate::render::Json;
@@ -26,49 +28,96 @@ const JSON_TYPES: [&str; 3] = [JSON, "application/json-rpc", "application/jsonre
 
 pub(super) async fn route(
     port: Arc<Port>,
-    caller: Arc<Caller>,
+    peer: Arc<Peer>,
     request: Request<Incoming>,
 ) -> Result<Response, Infallible> {
+    let (caller, path) = peer.identify(&port, &request);
     if websocket::is_upgrade(&request) {
-        return Ok(websocket::upgrade(port, &caller, request));
+        return Ok(caller.map_or_else(denied, |caller| websocket::upgrade(port, &caller, request)));
     }
     if !port.config.allows_host(request.headers()) {
         return Ok(text(StatusCode::FORBIDDEN, "invalid host specified"));
     }
-    let response = match *request.method() {
-        Method::POST => post(&port.api, &caller, request).await,
-        Method::GET | Method::HEAD => Box::pin(get(&port.api, &caller, request.uri())).await,
+    let wants_gzip = gzip::is_accepted(request.headers());
+    let mut response = match *request.method() {
+        Method::POST => match &caller {
+            Ok(caller) => post(&port.api, caller, request).await,
+            Err(why) => refuse_unread(request.into_body(), denied(*why)),
+        },
+        Method::GET | Method::HEAD => {
+            peer.holder.stop_waiting(Direction::Inbound);
+            Box::pin(get(&port, caller.as_deref().map_err(|why| *why), path, request.uri())).await
+        }
         Method::OPTIONS => Response::default(),
         _ => {
             let refusal = text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed");
             with_header(refusal, header::ALLOW, "GET, HEAD, POST, OPTIONS")
         }
     };
+    if let Some(caller) = caller.ok().filter(|_| wants_gzip) {
+        response = gzip::compress(response, &caller);
+    }
+    // The client's next request then goes wherever the load balancer now sends it.
+    if port.draining.is_cancelled() {
+        response = with_header(response, header::CONNECTION, "close");
+    }
     // From here it is for the client to read the response, and to send its next request.
-    caller.holder.start_waiting(Direction::Inbound);
+    peer.holder.start_waiting(Direction::Inbound);
     Ok(response)
 }
 
-async fn get(api: &Api, caller: &Caller, uri: &Uri) -> Response {
-    caller.holder.stop_waiting(Direction::Inbound);
-    match uri.path() {
-        "/" => Response::default(),
-        "/healthz" => text(StatusCode::OK, "ok"),
-        "/readyz" => match api.readiness() {
+fn denied(why: Denied) -> Response {
+    let message = match why {
+        Denied::NoKey => {
+            "a key is needed: pass it as `Authorization: Bearer`, or as the URL's path"
+        }
+        Denied::UnknownKey => "the key is not known",
+    };
+    with_header(text(StatusCode::UNAUTHORIZED, message), header::WWW_AUTHENTICATE, "Bearer")
+}
+
+/// The caller, if it is a reader, or else its refusal.
+fn reader(caller: Result<&Caller, Denied>) -> Result<&Caller, Response> {
+    match caller.map_err(denied)? {
+        caller if caller.is_at_least(Role::Reader) => Ok(caller),
+        caller if caller.key_name().is_none() => Err(denied(Denied::NoKey)),
+        _ => Err(text(StatusCode::FORBIDDEN, "this needs a key of the role reader")),
+    }
+}
+
+async fn get(port: &Port, caller: Result<&Caller, Denied>, path: &str, uri: &Uri) -> Response {
+    let (api, reader) = (&port.api, reader(caller));
+    match (path, reader) {
+        ("/", _) => Response::default(),
+        ("/healthz", _) => text(StatusCode::OK, "ok"),
+        ("/readyz", _) if port.draining.is_cancelled() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "stopping")
+        }
+        ("/readyz", reader) => match api.readiness() {
             Ok(()) => text(StatusCode::OK, "ready"),
-            Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),
+            Err(cause) if reader.is_ok() => text(StatusCode::SERVICE_UNAVAILABLE, cause),
+            Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
         },
-        "/metrics" => {
+        ("/metrics", Ok(caller)) => {
             caller.turns.take().await;
             page(caller, "text/plain; version=0.0.4", api.metrics_page().into())
         }
-        _ => {
-            caller.turns.take().await;
+        ("/metrics" | "/ui/data", Err(refusal)) => refusal,
+        (_, reader) => {
+            let uri = if path == uri.path() { uri } else { &path.parse().unwrap_or_default() };
             let Some((content_type, bytes)) = api.dashboard_file(uri).await else {
                 return text(StatusCode::NOT_FOUND, "not found");
             };
-            let mut response = page(caller, content_type, bytes);
+            let mut response = typed(content_type, Body::Whole(bytes));
             response.headers_mut().extend(ui::HEADERS);
+            // The files hold no data. So the page is also the body of its own refusal, and can ask
+            // for a key.
+            if let Err(mut refusal) = reader
+                && content_type.starts_with("text/html")
+            {
+                refusal.headers_mut().extend(std::mem::take(response.headers_mut()));
+                return refusal.map(|_| response.into_body());
+            }
             response
         }
     }
@@ -95,12 +144,7 @@ async fn post(api: &Api, caller: &Arc<Caller>, request: Request<Incoming>) -> Re
     let reading = tokio::time::timeout(api.limits().idle, read(api, caller, &mut body));
     let request = match reading.await {
         Ok(Ok(request)) => request,
-        Ok(Err(refusal)) => {
-            // A client that is still writing would get a reset in place of the refusal.
-            let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
-            tokio::spawn(tokio::time::timeout(LINGER, drain));
-            return refusal;
-        }
+        Ok(Err(refusal)) => return refuse_unread(body, refusal),
         Err(_) => {
             let why = "the request came too slowly (--rpc.idle-timeout)";
             return text(StatusCode::REQUEST_TIMEOUT, why);

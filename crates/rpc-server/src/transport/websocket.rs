@@ -26,6 +26,7 @@ use super::inbound::{Inbound, SHORT};
 use super::port::{LINGER, Port};
 use super::response::{Body, Response, text, with_header};
 use crate::api::Api;
+use crate::auth::Auth;
 use crate::call::Caller;
 use crate::limits::{Charge, Class, Direction, Holder};
 use crate::reply::{Burst, LastNotice, Reply, Subscription};
@@ -135,6 +136,7 @@ impl Connection {
         let (mut unanswered_pings, mut work) = (0, 0);
         let (mut messages, mut stopped) =
             (pin!(messages), pin!(self.caller.stop.clone().cancelled_owned()));
+        let mut auths = pin!(self.api.auths());
         loop {
             let has_room = self.calls.len() < MAX_CALLS && self.call_bytes < MAX_CALL_BYTES;
             tokio::select! {
@@ -174,6 +176,7 @@ impl Connection {
                     unanswered_pings += 1;
                     self.output.control(Control::Ping, &[]);
                 }
+                Some(auth) = auths.next() => self.check_again(&auth)?,
                 () = &mut stopped => break,
             }
             self.output.flush().await?;
@@ -189,6 +192,17 @@ impl Connection {
             self.finish(answered).await?;
             self.output.flush().await?;
         }
+        Ok(())
+    }
+
+    /// A reload closes the connection only if it takes away what its subscriptions may rest on.
+    fn check_again(&mut self, auth: &Auth) -> Result<(), End> {
+        let old = &*self.caller;
+        let grant = auth.grant(old.access, old.grant.digest).ok().filter(|new| {
+            new.role >= old.grant.role && new.key.as_deref().map(|it| it.name()) == old.key_name()
+        });
+        let grant = grant.ok_or(End::Close(CloseCode::Policy, "access has been revoked"))?;
+        self.caller = Arc::new(Caller { grant, ..old.clone() });
         Ok(())
     }
 

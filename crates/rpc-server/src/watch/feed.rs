@@ -6,7 +6,7 @@ use alloy_primitives::map::AddressSet;
 use alloy_rpc_types_eth::Filter;
 use pool_service::{Cursor, Event, EventBatch, Events, Subscriber, TxEvent};
 use rpc_api::types::EventFilter;
-use rpc_api::{RpcError, params};
+use rpc_api::{Role, RpcError, params};
 
 use super::logs::{LogCache, LogWatch};
 use super::notices::Notices;
@@ -45,6 +45,14 @@ impl Topic {
             states.shrink_to_fit();
         }
         Ok(Self::Events(Box::new(filter)))
+    }
+
+    /// The lowest role that may hear of it.
+    pub(super) const fn role(&self) -> Role {
+        match self {
+            Self::Headers | Self::BlockHashes | Self::Logs(_) => Role::Wallet,
+            Self::Pending { .. } | Self::Events(_) => Role::Reader,
+        }
     }
 
     /// The memory that a feed of it holds for as long as it lasts.
@@ -140,6 +148,10 @@ impl Feed {
             None => events.subscribe(),
         };
         Ok(Self { topic, events, logs })
+    }
+
+    pub(super) const fn role(&self) -> Role {
+        self.topic.role()
     }
 
     pub(super) fn log_filter(&self) -> Option<Arc<Filter>> {

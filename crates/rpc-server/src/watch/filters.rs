@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use alloy_primitives::U128;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rpc_api::RpcError;
 use rpc_api::types::ErrorData;
+use rpc_api::{Role, RpcError};
 
 use super::feed::Feed;
 use super::notices::Notices;
@@ -28,6 +28,8 @@ const SHORT_POLL: usize = 8 << 10;
 
 pub(super) struct Filter {
     holder: Arc<Holder>,
+    /// Checked at each poll, since its id outlives the key that installed it.
+    role: Role,
     logs: Option<Arc<alloy_rpc_types_eth::Filter>>,
     feed: tokio::sync::Mutex<Feed>,
     backlog: Mutex<Backlog>,
@@ -57,8 +59,8 @@ impl Backlog {
 impl Filter {
     pub(super) fn new(holder: Arc<Holder>, feed: Feed, charge: Charge, place: Place) -> Self {
         let backlog = Backlog { notices: VecDeque::new(), feed_size: charge.bytes(), charge };
-        let logs = feed.log_filter();
-        Self { holder, logs, feed: feed.into(), backlog: backlog.into(), _place: place }
+        let (role, logs) = (feed.role(), feed.log_filter());
+        Self { holder, role, logs, feed: feed.into(), backlog: backlog.into(), _place: place }
     }
 
     pub(super) fn log_filter(&self) -> Result<Arc<alloy_rpc_types_eth::Filter>, RpcError> {
@@ -67,6 +69,7 @@ impl Filter {
 
     /// What is new, as far as it fits `limit` bytes, the call's batch and the memory.
     pub(super) async fn poll(self: Arc<Self>, call: &Call, limit: usize) -> Answer {
+        call.caller.require(self.role, "this filter")?;
         let mut feed = self.feed.lock().await;
         let mut taken = Taken { filter: self.clone(), notices: Vec::new() };
         let (mut reply, mut charge) = (Reply::default(), call.caller.charge(Class::Bulk));

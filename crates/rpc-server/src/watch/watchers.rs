@@ -56,6 +56,7 @@ impl Watchers {
         topic: Result<Topic, RpcError>,
     ) {
         let opened = topic.and_then(|topic| {
+            call.caller.require(topic.role(), "this subscription")?;
             let (session, id) = (call.caller.session()?.clone(), new_id());
             let (feed, charge, place) = self.open(&call.caller.holder, topic)?;
             let subscriber = Subscriber { id, session, feed, _held: (charge, place) };

@@ -1,11 +1,15 @@
 //! The way to a running service.
 
+use std::ffi::OsStr;
 use std::fmt;
 
 use alloy_primitives::{Bytes, TxHash};
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, Command};
 use jsonrpsee::core::client::{self, ClientT, Subscription};
 use jsonrpsee::core::params::BatchRequestBuilder;
-use jsonrpsee::http_client::HttpClient;
+use jsonrpsee::http_client::{HeaderMap, HeaderValue, HttpClient};
 use jsonrpsee::ws_client::{WsClient, WsClientBuilder};
 use rpc_api::types::{Event, EventFilter};
 use rpc_api::{RpcError, TxpoolApiClient};
@@ -20,14 +24,32 @@ const EVENT_BUFFER: usize = 1 << 16;
 #[derive(clap::Args)]
 pub(crate) struct Endpoint {
     /// The service [default: http://127.0.0.1:8545]
-    #[arg(long, alias = "rpc-url", env = "TXPOOLD_URL", hide_env_values = true, value_parser = url)]
+    #[arg(long, alias = "rpc-url", env = "TXPOOLD_URL", hide_env_values = true, value_parser = UrlParser)]
     url: Option<Url>,
+    /// The secret of a key; other users can see a flag, so prefer the variable
+    #[arg(
+        long = "key",
+        env = "TXPOOLD_KEY",
+        hide_env_values = true,
+        value_name = "SECRET",
+        allow_hyphen_values = true
+    )]
+    secret: Option<String>,
 }
 
-fn url(text: &str) -> Result<Url, &'static str> {
-    let url = text.trim().parse::<Url>().ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))
-        .ok_or("expected a URL such as http://127.0.0.1:8545")
+/// Unlike a function as a parser, it does not repeat a mistyped URL, whose path may be a secret.
+#[derive(Clone)]
+struct UrlParser;
+
+impl TypedValueParser for UrlParser {
+    type Value = Url;
+
+    fn parse_ref(&self, _: &Command, _: Option<&Arg>, text: &OsStr) -> Result<Url, clap::Error> {
+        let url = text.to_string_lossy().parse::<Url>().ok();
+        let why = "--url: expected a URL such as http://127.0.0.1:8545\n";
+        url.filter(|url| matches!(url.scheme(), "http" | "https" | "ws" | "wss"))
+            .ok_or_else(|| clap::Error::raw(ErrorKind::ValueValidation, why))
+    }
 }
 
 fn loopback(port: u16) -> Url {
@@ -51,9 +73,18 @@ impl Endpoint {
         url
     }
 
+    fn headers(&self) -> Result<HeaderMap, ClientError> {
+        let mut headers = HeaderMap::new();
+        if let Some(secret) = self.secret.as_deref().map(str::trim).filter(|it| !it.is_empty()) {
+            let value = HeaderValue::try_from(format!("Bearer {secret}"));
+            headers.insert("authorization", value.or(Err(ClientError::MalformedKey))?);
+        }
+        Ok(headers)
+    }
+
     pub(super) fn connect(&self) -> Result<Connection<'_>, ClientError> {
-        let client =
-            HttpClient::builder().max_response_size(u32::MAX).build(self.url("http", "https"));
+        let builder = HttpClient::builder().max_response_size(u32::MAX);
+        let client = builder.set_headers(self.headers()?).build(self.url("http", "https"));
         Ok(Connection { endpoint: self, client: client.map_err(|error| self.explain(error))? })
     }
 
@@ -62,8 +93,9 @@ impl Endpoint {
         &self,
         filter: EventFilter,
     ) -> Result<(WsClient, Subscription<Event>), ClientError> {
+        let builder = WsClientBuilder::new().set_headers(self.headers()?);
         let subscribe = async {
-            let builder = WsClientBuilder::new().max_buffer_capacity_per_subscription(EVENT_BUFFER);
+            let builder = builder.max_buffer_capacity_per_subscription(EVENT_BUFFER);
             let client = builder.build(self.url("ws", "wss")).await?;
             let events = client.subscribe_txpool("events".into(), Some(filter)).await?;
             Ok((client, events))
@@ -78,6 +110,14 @@ impl Endpoint {
     fn explain(&self, error: client::Error) -> ClientError {
         match error {
             client::Error::Call(refusal) => ClientError::Refused(refusal),
+            // jsonrpsee does not export the type of a WebSocket's refusal.
+            client::Error::Transport(it)
+                if ["rejected `401`", "status code: 401"]
+                    .iter()
+                    .any(|words| it.to_string().contains(words)) =>
+            {
+                ClientError::Unauthorized(self.to_string())
+            }
             other => self.unreachable(state_adapter::root_cause(&other)),
         }
     }

@@ -74,7 +74,7 @@ pub(super) async fn import(
     } else {
         settings.check()?;
         let _log = telemetry::Log::start(settings);
-        let Opened { chain, store, .. } = open(settings).await?;
+        let Opened { chain, store, .. } = open(settings, std::future::pending()).await?;
         let mut running = crate::start::start(settings, &chain, store).await?;
         running.synced().await?;
         let sent = Destination::Own(running.service()).send_all(input, count).await;

@@ -1,5 +1,6 @@
 //! Every setting of the service, and what each crate is told of them.
 
+mod auth;
 mod cluster;
 mod limits;
 mod pool;
@@ -16,6 +17,7 @@ use state_adapter::ChainId;
 use state_adapter::upstream::Endpoint;
 use url::Url;
 
+use self::auth::AuthSettings;
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 use self::pool::PoolSettings;
@@ -46,6 +48,8 @@ pub(crate) struct Settings {
     pub(crate) chain: ChainSettings,
     #[command(flatten, next_help_heading = "Server")]
     pub(crate) server: ServerSettings,
+    #[command(flatten, next_help_heading = "Access")]
+    pub(crate) auth: AuthSettings,
     #[command(flatten, next_help_heading = "Pool")]
     pool: PoolSettings,
     #[command(flatten, next_help_heading = "Limits")]
@@ -107,6 +111,16 @@ pub(crate) struct ServerSettings {
     /// Listen beyond loopback even with the development keys, or with every sender local
     #[arg(long)]
     allow_insecure_bind: bool,
+    /// How long to go on serving after SIGTERM, while /readyz fails
+    #[arg(long = "shutdown.delay", value_name = "DURATION", default_value = "0", value_parser = duration)]
+    pub(crate) shutdown_delay: Duration,
+}
+
+impl ServerSettings {
+    /// Whether only trusted clients can reach the public port, as far as its address tells.
+    pub(crate) const fn is_private(&self) -> bool {
+        self.address.is_loopback() || self.allow_insecure_bind
+    }
 }
 
 /// Parsed here and not by clap, whose errors would repeat the secret in a mistyped URL.
@@ -147,9 +161,12 @@ impl Settings {
             (embedded && self.chain.trust, "--upstream.trust needs --upstream"),
             (embedded && self.chain.finality_depth.is_some(), "--finality.depth needs --upstream"),
             (
-                clustered && service.pool.no_locals && service.pool.locals.is_empty(),
+                clustered
+                    && service.pool.no_locals
+                    && service.pool.locals.is_empty()
+                    && self.auth.keys.is_none(),
                 "--cluster shares the locals, and --txpool.nolocals leaves none; name them with \
-                 --txpool.locals",
+                 --txpool.locals, or give a key `local`",
             ),
             (
                 clustered && service.pool.local_lifetime.is_some(),
@@ -161,7 +178,7 @@ impl Settings {
             return Err(Error::Conflict(conflict));
         }
         let address = self.server.address;
-        if address.is_loopback() || self.server.allow_insecure_bind {
+        if self.server.is_private() {
             return Ok(());
         }
         let (risk, remedy) = if embedded && self.chain.genesis.is_none() {
@@ -188,7 +205,7 @@ impl Settings {
         config
     }
 
-    fn service(&self) -> pool_service::Config {
+    pub(crate) fn service(&self) -> pool_service::Config {
         let pool = &self.pool;
         pool_service::Config {
             pool: pool.config(),

@@ -64,6 +64,15 @@ fn height(block: &Value, head: BlockNumHash) -> Option<u64> {
     }
 }
 
+/// Whether we cannot read `block`, and a lenient node might take it for its pending block, which
+/// shows its pool. A plain word or number that is not ours may be a form of that chain's own.
+fn may_pass_for_pending(block: &Value) -> bool {
+    let is_plain = block.as_str().map_or(block.is_u64(), |word| {
+        word.chars().all(|it| it.is_ascii_alphanumeric()) && !word.eq_ignore_ascii_case("pending")
+    });
+    !is_plain && Option::<BlockId>::deserialize(block).is_err()
+}
+
 /// Where no upstream is needed, the answer comes as the `Err`.
 pub(super) fn pin(
     method: &str,
@@ -95,6 +104,9 @@ pub(super) fn pin(
             }
         }
         Pin::Block => {
+            if params.first().is_some_and(may_pass_for_pending) {
+                return Err(Err(invalid("invalid argument 0: not a block's number, tag or hash")));
+            }
             if let Some(height) = params.first().and_then(|block| height(block, head)) {
                 if height > head.number {
                     return Err(Ok(Box::default()));
