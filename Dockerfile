@@ -6,11 +6,14 @@ COPY . .
 RUN cargo install --locked --path crates/txpoold --features cluster --root /out
 
 FROM debian:bookworm-slim
+RUN apt-get update && apt-get install --yes --no-install-recommends curl && rm -r /var/lib/apt/lists/*
 RUN useradd --system --uid 10001 txpoold && install --directory --owner txpoold /data
 COPY --from=build /out/bin/txpoold /usr/local/bin/
 USER 10001
 VOLUME /data
 ENV TXPOOLD_DATADIR=/data TXPOOLD_HTTP_ADDR=0.0.0.0
 EXPOSE 8545
-HEALTHCHECK --interval=10s --start-period=30s CMD ["txpoold", "status"]
+# The probe needs no key, unlike `txpoold status`.
+HEALTHCHECK --interval=10s --start-period=30s \
+  CMD curl --fail --silent --noproxy "*" "http://127.0.0.1:${TXPOOLD_HTTP_PORT:-8545}/readyz"
 ENTRYPOINT ["txpoold"]

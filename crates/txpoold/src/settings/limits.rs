@@ -51,7 +51,7 @@ pub(crate) struct LimitSettings {
     /// The blocks that one eth_getLogs may span on the embedded chain
     #[arg(long = "rpc.rangelimit", value_name = "N", default_value = "100000", value_parser = count)]
     log_blocks: usize,
-    /// Calls a second from each client address; 0 for no limit
+    /// Calls a second from each key, or address without one; 0 for no limit
     #[arg(long = "rpc.rate-limit", value_name = "N", default_value = "0", value_parser = number::<u32>)]
     rate: u32,
 }
