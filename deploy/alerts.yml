@@ -47,6 +47,16 @@ groups:
         expr: increase(txpool_final_reorgs_total[1h]) > 0
         labels: { severity: critical }
         annotations: { summary: "Final blocks have left the chain that {{ $labels.instance }} follows" }
+      - alert: TxpooldAccountsStuck
+        expr: txpool_stuck_accounts > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} has stuck accounts; txpoold stuck lists them" }
+      - alert: TxpooldPendingTooLong
+        expr: txpool_oldest_pending_seconds > 1800
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "A transaction on {{ $labels.instance }} has waited over half an hour for a block" }
       - alert: TxpooldSlowSyncs
         expr: histogram_quantile(0.99, rate(txpool_journal_sync_seconds_bucket[5m])) > 0.25
         for: 10m

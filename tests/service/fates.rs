@@ -69,7 +69,7 @@ async fn a_stuck_account_is_diagnosed_in_one_call_and_one_command() {
     for (wallet, reason, words) in [
         (&gap, "nonce-gap", "nonce 0 is missing"),
         (&cheap, "fee-below-base-fee", "nonce 0 offers less than the base fee"),
-        (&poor, "insufficient-funds", "nonce 1 cannot be paid for: add 1 wei"),
+        (&poor, "insufficient-funds", "nonce 1 cannot be paid for: add 0.000000001 gwei"),
         (&refused, "upstream-refused", "banned"),
     ] {
         let status = async || daemon.call("txpool_accountStatus", [wallet.address()]).await;

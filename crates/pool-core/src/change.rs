@@ -65,6 +65,8 @@ pub enum Reason {
     Reorg,
     /// Its nonce is used on chain, and no node has yet said by which transaction.
     OutcomeUnknown,
+    /// It, or a lower nonce, is minable, and blocks have left it out for too long.
+    PassedOver,
 }
 
 impl Reason {

@@ -47,6 +47,8 @@ pub struct Config {
     pub local_lifetime: Option<Duration>,
     /// The most bytes of blobs whose transactions came by RPC.
     pub blob_cap: usize,
+    /// How long blocks may pass over a minable transaction before its account counts as stuck.
+    pub stuck_after: Duration,
 }
 
 impl Default for Config {
@@ -64,6 +66,7 @@ impl Default for Config {
             local_cap: 512 << 20,
             local_lifetime: None,
             blob_cap: 2560 << 20,
+            stuck_after: Duration::from_secs(60),
         }
     }
 }

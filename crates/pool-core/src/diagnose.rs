@@ -1,5 +1,4 @@
-//! Why an account is stuck: the one obstacle with the lowest nonce, since nothing above it matters
-//! until it is cleared.
+//! Why an account is stuck: the obstacles that keep its transactions out of the next block.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,7 +6,7 @@ use std::sync::Arc;
 use alloy_consensus::Transaction;
 use alloy_primitives::Address;
 
-use crate::{Account, Fees, Key, Pool, Reason, Snapshot, Tx, Wei};
+use crate::{Account, FeeHistory, Fees, Key, Moment, Pool, Reason, Snapshot, Tx, Wei};
 
 /// One sender's part of the pool at one moment. Its methods walk the sender's transactions, and
 /// need no lock.
@@ -25,6 +24,7 @@ pub struct SenderView {
     pub total_cost: Wei,
     run_cost: Wei,
     fees: Fees,
+    fee_history: Arc<FeeHistory>,
     snapshot: Snapshot,
 }
 
@@ -54,6 +54,7 @@ impl Pool {
             total_cost: sender.total_cost,
             run_cost: sender.run_cost,
             fees: self.head.fees,
+            fee_history: self.fee_history(),
             snapshot: self.snapshot(),
         })
     }
@@ -90,22 +91,48 @@ impl SenderView {
         })
     }
 
+    /// The lowest pooled nonce above `nonce`.
+    pub fn first_above(&self, nonce: u64) -> Option<u64> {
+        let above = Key::from_nonce(self.address, nonce.checked_add(1)?);
+        self.snapshot.range(above).next().map(|listed| listed.key.nonce)
+    }
+
+    /// Since when its lowest nonce has been first in line and minable, if it is now.
+    pub fn minable_since(&self) -> Option<Moment> {
+        let first = self.snapshot.range(Key::from_nonce(self.address, 0)).next()?;
+        self.fee_history.minable_since(&first)
+    }
+
     /// The first obstacle, if any of its transactions is not minable.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        let priced_out = self.transactions().take(self.pending).find_map(|tx| {
-            let reason = self.fees.unmet_by(tx)?;
-            Some(Obstacle { nonce: tx.nonce(), reason, tx: Some(tx.clone()), shortfall: None })
-        });
-        if priced_out.is_some() || self.queued == 0 {
-            return priced_out;
-        }
-        let entry = self.snapshot.0.get(&Key::new(self.address, self.next_nonce));
-        let lacking = |tx: &Tx| self.run_cost + tx.cost() - Wei::from(self.account.balance);
-        Some(Obstacle {
-            nonce: self.next_nonce,
-            reason: entry.map_or(Reason::NonceGap, |entry| entry.holdup()),
-            tx: entry.map(|entry| entry.tx.clone()),
-            shortfall: entry.filter(|entry| entry.barred.is_none()).map(|entry| lacking(&entry.tx)),
+        self.obstacles().next()
+    }
+
+    /// Every obstacle, by nonce: each gap, and each fault that a transaction has of its own.
+    pub fn obstacles(&self) -> impl Iterator<Item = Obstacle> {
+        let (mut expected, mut spent) = (self.account.nonce, self.run_cost);
+        let entries = self.snapshot.0.range(Key::from_nonce(self.address, 0));
+        entries.flat_map(move |(&Key { nonce, .. }, entry)| {
+            let missing = std::mem::replace(&mut expected, nonce + 1);
+            let gap =
+                Obstacle { nonce: missing, reason: Reason::NonceGap, tx: None, shortfall: None };
+            let fault = |reason, shortfall| Obstacle {
+                nonce,
+                reason,
+                tx: Some(entry.tx.clone()),
+                shortfall,
+            };
+            if !entry.is_pending() {
+                spent += entry.tx.cost();
+            }
+            let lacking = spent.saturating_sub(Wei::from(self.account.balance));
+            let obstacles = [
+                (missing < nonce).then_some(gap),
+                entry.barred.map(|reason| fault(reason, None)),
+                (!lacking.is_zero()).then(|| fault(Reason::InsufficientFunds, Some(lacking))),
+                self.fees.unmet_by(&entry.tx).map(|reason| fault(reason, None)),
+            ];
+            obstacles.into_iter().flatten()
         })
     }
 }

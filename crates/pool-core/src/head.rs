@@ -18,6 +18,8 @@ impl Pool {
     pub fn apply_head(&mut self, update: HeadUpdate, now: Time) -> Changes {
         self.operate(now, |pool| {
             let previous = std::mem::replace(&mut pool.head, update.head);
+            let moment = pool.moment();
+            Arc::make_mut(&mut pool.fee_history).change(pool.head.fees, moment);
             let mut touched = BTreeSet::new();
             for saved in update.lost {
                 touched.insert(saved.tx.sender());

@@ -55,6 +55,7 @@ mod share;
 pub mod testing;
 mod tx;
 mod validate;
+mod waiting;
 
 pub use best::Best;
 pub use chain::{Account, Fees, Head, HeadUpdate, Judge, Mined, Rules};
@@ -71,3 +72,4 @@ pub use tx::{
     recover_signer,
 };
 pub use validate::{RpcPolicy, check_commitments};
+pub use waiting::{FeeHistory, Moment};

@@ -15,7 +15,8 @@ use crate::index::{SenderIndex, TxIndex};
 use crate::reserve::Reserved;
 use crate::sender::Sender;
 use crate::{
-    Account, Change, Changes, Config, Head, Key, Origin, Reason, Saved, State, Step, Time, Tx,
+    Account, Change, Changes, Config, FeeHistory, Head, Key, Moment, Origin, Reason, Saved, State,
+    Step, Time, Tx,
 };
 
 /// A transaction pool. See the [crate's documentation](crate) for its words.
@@ -23,6 +24,7 @@ use crate::{
 pub struct Pool {
     pub(crate) config: Config,
     pub(crate) head: Head,
+    pub(crate) fee_history: Arc<FeeHistory>,
     /// Persistent, so that a snapshot costs one reference count.
     pub(crate) entries: OrdMap<Key, Entry>,
     pub(crate) by_hash: B256Map<Arc<Tx>>,
@@ -44,6 +46,8 @@ pub(crate) struct Entry {
     pub(crate) origin: Origin,
     pub(crate) arrival: u64,
     pub(crate) arrived_at: Time,
+    /// When it last came to be first in line, if it has.
+    pub(crate) first_since: Moment,
     /// The rule of the head that keeps it out of a block. Only a local outlives one.
     pub(crate) barred: Option<Reason>,
     pub(crate) reported: Reported,
@@ -76,6 +80,7 @@ impl Pool {
         Self {
             config,
             head,
+            fee_history: Arc::new(FeeHistory::new(head.fees)),
             entries: OrdMap::new(),
             by_hash: B256Map::default(),
             senders: AddressMap::default(),
@@ -158,6 +163,7 @@ impl Pool {
             origin,
             arrival: self.serial,
             arrived_at: self.now,
+            first_since: Moment::default(),
             barred,
             reported: Reported::NotYet(step),
             needs_bump: true,
@@ -203,6 +209,7 @@ impl Pool {
         }
         self.fit_run(address);
         let promoted = self.report(address);
+        self.note_first_in_line(address);
 
         self.serial += 1;
         let sender = sender_mut(&mut self.senders, address);

@@ -9,7 +9,7 @@ use imbl::OrdMap;
 use itertools::Itertools;
 
 use crate::pool::Entry;
-use crate::{Account, Config, Head, Key, Origin, Pool, Saved, State, Tx};
+use crate::{Account, Config, Head, Key, Moment, Origin, Pool, Saved, State, Tx};
 
 /// How much a pool holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,9 @@ pub struct Listed<'a> {
     pub tx: &'a Arc<Tx>,
     pub pending: bool,
     pub origin: Origin,
+    /// Rises with each transaction that the pool takes.
+    pub arrival: u64,
+    pub(crate) first_since: Moment,
 }
 
 impl Listed<'_> {
@@ -52,6 +55,8 @@ impl Snapshot {
             tx: &entry.tx,
             pending: entry.is_pending(),
             origin: entry.origin,
+            arrival: entry.arrival,
+            first_since: entry.first_since,
         })
     }
 }
@@ -65,6 +70,8 @@ pub struct Query {
     /// `Some(true)` for pending ones only, `Some(false)` for queued ones only.
     pub pending: Option<bool>,
     pub locals_only: bool,
+    /// Both ends are included.
+    pub fee_caps: Option<std::ops::RangeInclusive<u128>>,
     /// The `next` of the page before.
     pub after: Option<Key>,
     pub limit: usize,
@@ -166,6 +173,7 @@ impl Pool {
         for (scanned, entry) in self.candidates(query).enumerate() {
             let matches = query.pending.is_none_or(|pending| pending == entry.is_pending())
                 && (!query.locals_only || self.is_local(&entry.tx.sender()))
+                && query.fee_caps.as_ref().is_none_or(|caps| caps.contains(&entry.tx.fee_cap()))
                 && (to.is_empty()
                     || entry.tx.signed().to().is_some_and(|address| to.contains(&address)));
             let full = matches && page.transactions.len() >= query.limit.max(1);

@@ -23,6 +23,9 @@ pub(crate) struct Sender {
     pub(crate) reported_end: u64,
     pub(crate) unreported: Vec<u64>,
 
+    /// The arrival number of its lowest nonce, if that is pending.
+    pub(crate) first_in_line: Option<u64>,
+
     /// The sizes, by nonce, of a local's entries that have not been minable since they came.
     unminable: BTreeMap<u64, usize>,
     pub(crate) unminable_bytes: usize,
@@ -45,6 +48,7 @@ impl Sender {
             run_cost: Wei::ZERO,
             reported_end: account.nonce,
             unreported: Vec::new(),
+            first_in_line: None,
             unminable: BTreeMap::new(),
             unminable_bytes: 0,
             heartbeat: None,

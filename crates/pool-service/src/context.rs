@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::error::{ClusterDown, SendError};
 use crate::events::Events;
 use crate::journal::{Commit, Journal, JournalDown};
+use crate::recent::Recent;
 use crate::state::State;
 
 /// How long after the start a send may wait for the chain to be heard from.
@@ -60,6 +61,7 @@ pub(crate) struct Context {
     journal: Journal,
     blobs: Arc<BlobStore>,
     events: Arc<Events>,
+    recent: Recent,
     following: watch::Sender<Following>,
     chores: [Notify; 3],
     send_permits: Semaphore,
@@ -92,6 +94,7 @@ impl Context {
             journal,
             blobs: Arc::new(blobs),
             events: Arc::new(Events::new(config.event_buffer)),
+            recent: Recent::default(),
             chores: Default::default(),
             send_permits: Semaphore::new(config.max_sends.min(Semaphore::MAX_PERMITS)),
             send_seconds: metrics::histogram!("txpool_send_seconds"),
@@ -264,6 +267,10 @@ impl Context {
 
     pub(crate) const fn events(&self) -> &Arc<Events> {
         &self.events
+    }
+
+    pub(crate) const fn recent(&self) -> &Recent {
+        &self.recent
     }
 
     pub(crate) const fn send_permits(&self) -> &Semaphore {

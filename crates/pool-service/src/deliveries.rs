@@ -54,7 +54,7 @@ impl DeliveryOutcome {
         if let Self::Unreachable(cause) = self { Some(cause) } else { self.refusal() }
     }
 
-    const fn may_last(&self) -> bool {
+    pub(crate) const fn may_last(&self) -> bool {
         matches!(self, Self::Refused(_) | Self::BelowFloor(..))
     }
 }

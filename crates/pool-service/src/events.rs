@@ -249,18 +249,6 @@ impl Events {
         self.group_holding(subscriber.next).map(|_| subscriber)
     }
 
-    /// The last `count` changes of state that are still in the ring, newest first.
-    pub fn latest(&self, count: usize) -> Vec<TxEvent> {
-        let ring = self.ring.read();
-        let events = ring.groups.iter().rev().flat_map(|group| group.events.iter().rev());
-        // Bounded, since a long run of empty blocks may fill the ring.
-        let changes = events.take(count * 100).filter_map(|event| match event {
-            Event::Tx(event) if event.changes_state() => Some(event.clone()),
-            _ => None,
-        });
-        changes.take(count).collect()
-    }
-
     fn group_holding(&self, sequence: u64) -> Result<Option<Arc<Group>>, CursorError> {
         let ring = self.ring.read();
         let after = ring.groups.partition_point(|group| group.first <= sequence);

@@ -212,6 +212,7 @@ impl Running {
 /// Lets subscribers and the relay have the events of a commit that a sync covers.
 pub(crate) fn publish(context: &Context, events: Vec<Event>) {
     telemetry::count(&events);
+    context.recent().note_events(&events);
     context.events().publish(events);
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::map::AddressSet;
 use alloy_primitives::{Address, TxHash};
-use pool_core::{Best, Head, Key, Page, Query, Reason, Snapshot, Totals, Tx};
-use state_adapter::{ChainSource, Progress, SourceError};
+use pool_core::{Best, Head, Key, Page, Query, Reason, Snapshot, State, Totals, Tx};
+use state_adapter::{ChainSource, Progress, SourceError, blocking};
 
 use crate::admin::{self, Removals};
 use crate::admission::SendResult;
@@ -16,15 +16,20 @@ use crate::deliveries::Delivery;
 use crate::error::ClusterDown;
 use crate::events::Events;
 use crate::journal::JournalDown;
+use crate::recent::Recent;
 use crate::sends::Sends;
+use crate::shared::Shared;
 use crate::status::{self, AccountStatus, TxStatus};
+use crate::stuck::{self, StuckPage};
+use crate::survey::{self, Seniority, Survey};
 use crate::telemetry;
 
 /// How many transactions of a page are gathered while the pool is held once.
 const PAGE_SLICE: usize = 256;
 /// A page ends after this many slices that its filters left short.
 const MAX_SHORT_SLICES: usize = 20;
-const MAX_UNDELIVERED: usize = 1024;
+/// Of a nonce with more versions than this, the newest are listed.
+const MAX_VERSIONS: usize = 64;
 
 /// Why the service should not be given traffic.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -44,11 +49,12 @@ pub enum NotReady {
 /// A running transaction pool.
 pub struct Service {
     context: Arc<Context>,
+    survey: Arc<Shared<Survey>>,
 }
 
 impl Service {
-    pub(crate) const fn new(context: Arc<Context>) -> Self {
-        Self { context }
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self { context, survey: Arc::new(Shared::new()) }
     }
 
     /// Takes one raw transaction from a client, and returns its hash once a sync covers it.
@@ -181,26 +187,48 @@ impl Service {
     }
 
     /// What the pool itself knows of an account that has something pooled.
-    pub fn sender_status(&self, address: Address) -> Option<AccountStatus> {
-        status::of_sender(&self.context, address, 0)
+    #[cfg(test)]
+    pub(crate) fn sender_status(&self, address: Address) -> Option<AccountStatus> {
+        status::of_sender(&self.context, address, 0, 0, 1)
+    }
+
+    /// Where a pooled transaction stands, and what it lacks itself. It looks at no other nonce.
+    pub fn standing(&self, tx: &Tx) -> Option<(State, Option<Reason>)> {
+        self.context.read(|state| {
+            let pool = state.pool.pool();
+            let (_, state) = pool.get(tx.key()).filter(|(it, _)| it.tx.hash() == tx.hash())?;
+            Some((state, state.reason().or(pool.head().fees.unmet_by(tx))))
+        })
+    }
+
+    /// The transactions that hold or held `key`, newest first.
+    pub fn versions(&self, key: Key) -> Vec<TxHash> {
+        self.context.read(|state| {
+            let pooled = state.pool.pool().get(key).map(|(saved, _)| saved.tx.hash());
+            let past = state.pool.history().at(key).rev().map(|outcome| outcome.hash);
+            pooled.into_iter().chain(past).take(MAX_VERSIONS).collect()
+        })
+    }
+
+    /// What a walk over the pool tells. Of a large pool it may be a few seconds old.
+    pub async fn survey(&self) -> Arc<Survey> {
+        let (context, shared) = (self.context.clone(), self.survey.clone());
+        blocking(move || shared.get(|| survey::walk(&context))).await
+    }
+
+    /// Up to `limit` of the stuck accounts that are younger than `after`.
+    pub async fn stuck(&self, after: Option<Seniority>, limit: usize) -> StuckPage {
+        stuck::page(&self.context, self.survey().await, after, limit).await
+    }
+
+    pub fn recent(&self) -> &Recent {
+        self.context.recent()
     }
 
     /// An upstream's refusal of a pooled transaction that none has accepted.
     pub fn refusal_of(&self, hash: &TxHash) -> Option<Delivery> {
         let obstacle = self.context.read(|state| state.pool.deliveries().obstacle(hash).cloned());
         obstacle.filter(|delivery| delivery.outcome.refusal().is_some())
-    }
-
-    /// The senders with a transaction that was submitted, and that no upstream has accepted.
-    pub fn undelivered_senders(&self) -> Vec<Address> {
-        self.context.read(|state| {
-            let pooled = state
-                .pool
-                .deliveries()
-                .undelivered()
-                .filter_map(|it| state.pool.pool().by_hash(it));
-            pooled.map(|tx| tx.sender()).take(MAX_UNDELIVERED).collect()
-        })
     }
 
     /// Removes a transaction for good. It can still be mined if it was relayed.
@@ -235,9 +263,11 @@ impl Service {
         following.catching_up.map_or(Ok(()), |_| Err(NotReady::CatchingUp))
     }
 
-    /// Sets the gauges, for a scrape.
+    /// Sets the gauges, for a scrape. Other tasks are moved off the thread while it walks the pool.
     pub fn measure(&self) {
-        telemetry::measure(&self.context, self.readiness().is_ok());
+        let survey =
+            tokio::task::block_in_place(|| self.survey.get(|| survey::walk(&self.context)));
+        telemetry::measure(&self.context, &survey, self.readiness().is_ok());
     }
 
     /// Waits until the pool has applied block `number`, and is synced with the chain.

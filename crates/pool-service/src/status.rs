@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_primitives::{Address, TxHash};
-use pool_core::{Account, Bid, Head, Key, Obstacle, Reason, SenderView, State as TxState, Tx};
+use pool_core::{Account, Bid, Head, Key, Reason, SenderView, State as TxState, Tx};
 use state_adapter::{Priority, SourceError};
 use tokio::time::timeout;
 
 use crate::context::Context;
 use crate::deliveries::Delivery;
 use crate::history::Timeline;
+use crate::obstacles::{self, Blocker, Clock};
 use crate::state::State;
 
 /// How long an answer waits for an account of which the pool has a copy.
@@ -43,22 +44,17 @@ pub struct AccountStatus {
     pub pooled: Option<SenderView>,
     /// The runs of nonces below its highest that neither the pool nor the nodes hold.
     pub gaps: Vec<std::ops::RangeInclusive<u64>>,
-    pub blocker: Option<Blocker>,
+    /// By nonce. Nothing above the first matters until that is cleared.
+    pub obstacles: Vec<Blocker>,
     /// The blocking transaction, or else the one with the lowest nonce, and the least that replaces it
     /// and meets the next block's fees.
     pub replacement: Option<(Arc<Tx>, Bid)>,
+    /// Fees that are likely to get that nonce, or the missing one, into a block.
+    pub suggested: Option<(u64, Bid)>,
 }
 
-/// The one thing that blocks an account.
-#[derive(Clone, Debug)]
-pub enum Blocker {
-    Pool(Obstacle),
-    /// Its next transaction is minable, and no upstream has accepted it.
-    Upstream(Arc<Tx>, Delivery),
-}
-
-/// An account with more gaps than this has its lowest ones listed.
-const MAX_GAPS: usize = 64;
+/// An account with more gaps or obstacles than this has its lowest ones listed.
+const MAX_OBSTACLES: usize = 1024;
 
 /// `None` for a transaction that was never pooled, or is forgotten. `held_below` is the nodes' pending
 /// nonce of its sender, where that is known: a nonce that they hold is no gap.
@@ -101,45 +97,43 @@ pub(crate) fn of_transaction(
             TxStatus { reason: missing_nonce.and(status.reason), missing_nonce, ..status }
         }
         Some(_) => status,
-        None => TxStatus {
-            reason: sender.obstacle().filter(|it| it.nonce <= nonce).map(|it| it.reason),
-            ..status
-        },
+        None => {
+            let own = sender.obstacle().filter(|it| it.nonce <= nonce);
+            let obstacle = own.or_else(|| Clock::read(context).passed_over(&sender));
+            TxStatus { reason: obstacle.map(|it| it.reason), ..status }
+        }
     })
 }
 
-/// The status of an account that has something pooled. `held_below` is as for [`of_transaction`].
+/// The status of an account that has something pooled, with up to `limit` gaps and obstacles.
+/// `held_below` is as for [`of_transaction`].
 pub(crate) fn of_sender(
     context: &Context,
     address: Address,
     held_below: u64,
+    going_tip: u128,
+    limit: usize,
 ) -> Option<AccountStatus> {
-    let (sender, head, first, undelivered) = context.read(|State { pool, .. }| {
-        let sender = pool.pool().sender(address)?;
-        let first = sender.transactions().next()?.clone();
-        let undelivered = pool.deliveries().obstacle(&first.hash()).cloned();
-        Some((sender, *pool.pool().head(), first, undelivered))
-    })?;
-    let gaps: Vec<_> = gaps(&sender, held_below).take(MAX_GAPS).collect();
-    let obstacle = sender.obstacle().and_then(|obstacle| match obstacle.reason {
-        Reason::NonceGap => Some(Obstacle { nonce: *gaps.first()?.start(), ..obstacle }),
-        _ => Some(obstacle),
-    });
-    let first_is_minable = obstacle.as_ref().is_none_or(|obstacle| obstacle.nonce > first.nonce());
-    let blocker = match undelivered.filter(|_| first_is_minable) {
-        Some(delivery) => Some(Blocker::Upstream(first.clone(), delivery)),
-        None => obstacle.map(Blocker::Pool),
+    let (sender, head) = context
+        .read(|State { pool, .. }| Some((pool.pool().sender(address)?, *pool.pool().head())))?;
+    let gaps: Vec<_> = gaps(&sender, held_below).take(limit).collect();
+    let obstacles = obstacles::of_sender(context, &sender, held_below, limit);
+    let (nonce, replaced) = match obstacles.first() {
+        Some(blocker) => (blocker.nonce(), blocker.tx().cloned()),
+        None => sender.transactions().next().map(|first| (first.nonce(), Some(first.clone())))?,
     };
-    let replaced = match &blocker {
-        Some(Blocker::Pool(obstacle)) => obstacle.tx.clone(),
-        _ => Some(first),
-    };
+    let floor = replaced
+        .as_ref()
+        .map_or(0, |tx| context.read(|state| obstacles::named_floor(state.pool.deliveries(), tx)));
     let replacement = replaced.map(|tx| {
         let bid = context.config().pool.replacement_bid(&tx);
         let fee_cap = bid.fee_cap.max(head.fees.base);
         let blob_fee_cap = bid.blob_fee_cap.map(|cap| cap.max(head.fees.blob));
         (tx, Bid { fee_cap, blob_fee_cap, ..bid })
     });
+    let nothing = Bid { fee_cap: 0, tip: 0, blob_fee_cap: None };
+    let least = replacement.as_ref().map_or(nothing, |(_, bid)| *bid);
+    let suggested = Some((nonce, obstacles::suggest(least, head.fees, going_tip.max(floor))));
     let (account, pending_nonce) = (sender.account, count_on(&sender, held_below));
     Some(AccountStatus {
         account,
@@ -147,8 +141,9 @@ pub(crate) fn of_sender(
         pending_nonce,
         pooled: Some(sender),
         gaps,
-        blocker,
+        obstacles,
         replacement,
+        suggested,
     })
 }
 
@@ -156,8 +151,10 @@ pub(crate) async fn of_account(
     context: &Context,
     address: Address,
 ) -> Result<AccountStatus, SourceError> {
-    let held_below = held_by_nodes(context, address).await;
-    if let Some(status) = of_sender(context, address, held_below) {
+    let is_pooled = context.read(|state| state.pool.pool().account(&address).is_some());
+    let tip = async { if is_pooled { obstacles::going_tip(context).await } else { 0 } };
+    let (held_below, tip) = tokio::join!(held_by_nodes(context, address), tip);
+    if let Some(status) = of_sender(context, address, held_below, tip, MAX_OBSTACLES) {
         return Ok(status);
     }
     let (head, account) = (context.head(), read_newest(context, address).await?);
@@ -168,8 +165,9 @@ pub(crate) async fn of_account(
         pending_nonce,
         pooled: None,
         gaps: Vec::new(),
-        blocker: None,
+        obstacles: Vec::new(),
         replacement: None,
+        suggested: None,
     })
 }
 

@@ -1,10 +1,14 @@
 //! The pool's counters and gauges.
 
-use metrics::{counter, gauge};
-use pool_core::{State, Step};
+use metrics::{counter, gauge, histogram};
+use pool_core::{Origin, State, Step};
 
-use crate::context::Context;
-use crate::events::Event;
+use crate::context::{Context, unix_time};
+use crate::events::{Event, TxEvent};
+use crate::survey::Survey;
+
+/// The histogram of the time from a transaction's receipt to its block.
+pub const TIME_TO_BLOCK: &str = "txpool_time_to_block_seconds";
 
 /// Starts the rare counters from zero, or a rate would miss their first rise.
 pub(crate) fn register() {
@@ -16,17 +20,24 @@ pub(crate) fn register() {
     ] {
         counter!(rare).increment(0);
     }
+    let _ = histogram!(TIME_TO_BLOCK);
 }
 
 /// Counts what one commit's events tell.
 pub(crate) fn count(events: &[Event]) {
     let (mut admitted, mut mined, mut replaced) = (0, 0, 0);
+    let mut time_to_block = None;
     for event in events {
         let Event::Tx(event) = event else { continue };
         admitted +=
             u64::from(event.detail.as_ref().is_some_and(|detail| detail.step == Step::Arrived));
         match event.state {
-            State::Mined(_) => mined += 1,
+            State::Mined(_) => {
+                mined += 1;
+                if let Some(seconds) = seconds_to_block(event) {
+                    time_to_block.get_or_insert_with(|| histogram!(TIME_TO_BLOCK)).record(seconds);
+                }
+            }
             State::Replaced(_) => replaced += 1,
             State::Dropped(reason) => {
                 counter!("txpool_dropped_total", "reason" => reason.name()).increment(1)
@@ -39,8 +50,18 @@ pub(crate) fn count(events: &[Event]) {
     counter!("txpool_replaced_total").increment(replaced);
 }
 
+/// How long a client's transaction waited. The block's own time counts, so that a catch-up adds
+/// nothing, unless the chain's clock is plainly not ours.
+fn seconds_to_block(event: &TxEvent) -> Option<f64> {
+    let is_mirrored =
+        event.detail.as_ref().is_some_and(|it| it.origin == Origin::Mirror && !it.local);
+    let (received_at, now) = (event.timeline.received_at.filter(|_| !is_mirrored)?, unix_time());
+    let mined_at = event.timeline.mined_at.filter(|at| (received_at..now).contains(at));
+    Some(mined_at.unwrap_or(now).saturating_sub(received_at) as f64)
+}
+
 /// Sets the gauges, for a scrape.
-pub(crate) fn measure(context: &Context, is_ready: bool) {
+pub(crate) fn measure(context: &Context, survey: &Survey, is_ready: bool) {
     let (totals, unfinal) =
         context.read(|state| (state.pool.pool().totals(), state.pool.history().unfinal()));
     let (following, config) = (context.following(), context.config());
@@ -49,6 +70,9 @@ pub(crate) fn measure(context: &Context, is_ready: bool) {
     let highest = following.catching_up.map_or(tip, |progress| progress.highest.max(tip));
     gauge!("txpool_pending").set(totals.pending as f64);
     gauge!("txpool_queued").set(totals.queued as f64);
+    gauge!("txpool_stuck_accounts").set(survey.stuck.len() as f64);
+    let oldest = survey.oldest_pending.map_or(0, |at| unix_time().saturating_sub(at));
+    gauge!("txpool_oldest_pending_seconds").set(oldest as f64);
     gauge!("txpool_senders").set(totals.senders as f64);
     gauge!("txpool_bytes").set(totals.bytes as f64);
     gauge!("txpool_local_bytes").set(totals.local_bytes as f64);

@@ -15,6 +15,7 @@ pub mod params;
 mod role;
 mod txpool;
 pub mod types;
+pub mod units;
 
 use std::sync::LazyLock;
 

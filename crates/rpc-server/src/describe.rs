@@ -4,6 +4,7 @@ use alloy_primitives::{Address, TxHash, U64, U128};
 use pool_core::{Key, Reason, State, Wei};
 use pool_service::{AccountStatus, Blocker, Delivery, Service, TxEvent, TxStatus};
 use rpc_api::types::{self, StateName, TxState};
+use rpc_api::units;
 
 pub(crate) const fn state_name(state: State) -> StateName {
     match state {
@@ -47,6 +48,7 @@ fn delivery(Delivery { upstream, outcome, at }: Delivery) -> types::Delivery {
 
 pub(crate) fn account(address: Address, status: AccountStatus) -> types::AccountStatus {
     let AccountStatus { account, head, pending_nonce, pooled, gaps, replacement, .. } = status;
+    let obstacles: Vec<_> = status.obstacles.into_iter().map(blocker).collect();
     let pooled = pooled.as_ref();
     types::AccountStatus {
         address,
@@ -63,7 +65,14 @@ pub(crate) fn account(address: Address, status: AccountStatus) -> types::Account
         balance: account.balance,
         pooled_cost: pooled.map_or(Wei::ZERO, |sender| sender.total_cost),
         base_fee: U128::from(head.fees.base),
-        blocker: status.blocker.map(blocker),
+        blocker: obstacles.first().cloned(),
+        obstacles,
+        suggested: status.suggested.map(|(nonce, bid)| types::Suggested {
+            nonce: U64::from(nonce),
+            max_fee_per_gas: U128::from(bid.fee_cap),
+            max_priority_fee_per_gas: U128::from(bid.tip),
+            max_fee_per_blob_gas: bid.blob_fee_cap.map(U128::from),
+        }),
         replacement: replacement.map(|(tx, bid)| types::Replacement {
             nonce: U64::from(tx.nonce()),
             hash: tx.hash(),
@@ -87,8 +96,10 @@ fn blocker(blocker: Blocker) -> types::Blocker {
                     "offers less than the blob fee: replace it, or wait".into()
                 }
                 Reason::InsufficientFunds => {
-                    format!("cannot be paid for: add {} wei", shortfall.unwrap_or_default())
+                    let lacking = units::amount(shortfall.unwrap_or_default().saturating_to());
+                    format!("cannot be paid for: add {lacking}")
                 }
+                Reason::PassedOver => "is passed over by blocks: replace it at a higher tip".into(),
                 Reason::BarredByFork => "breaks a rule of the fork in force: replace it".into(),
                 _ => "asks for more gas than a block allows it: replace it".into(),
             };

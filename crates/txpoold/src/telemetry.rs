@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tracing::Subscriber;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{Directive, ParseError, filter_fn};
@@ -24,6 +24,10 @@ use crate::settings::{LogFormat, Settings};
 /// From a sync on a fast drive to one that is about to be declared hung, in seconds.
 const LATENCY_BUCKETS: [f64; 14] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+
+/// From a fast chain's next block to a transaction that was stuck for hours, in seconds.
+const BLOCK_BUCKETS: [f64; 12] =
+    [1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14400.0];
 
 /// Only these crates may log: libraries log whole URLs, which can hold API keys.
 const OWN_CRATES: [&str; 6] =
@@ -134,6 +138,10 @@ impl Metrics {
     pub(crate) fn start(log: &Log) -> Result<Self, Error> {
         let recorder = PrometheusBuilder::new()
             .set_buckets(&LATENCY_BUCKETS)
+            .and_then(|builder| {
+                let time_to_block = Matcher::Full(pool_service::TIME_TO_BLOCK.into());
+                builder.set_buckets_for_metric(time_to_block, &BLOCK_BUCKETS)
+            })
             .and_then(PrometheusBuilder::install_recorder)
             .map_err(|error| Error::Runtime(io::Error::other(error)))?;
         Ok(Self { recorder, dropped_lines: log.dropped_lines.clone() })

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use alloy_primitives::map::AddressSet;
-use alloy_primitives::{Address, FixedBytes, U64, hex};
+use alloy_primitives::{Address, FixedBytes, U64, U128, hex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
@@ -58,7 +58,11 @@ pub struct Query {
     /// The `next` of the page before.
     pub cursor: Option<PageCursor>,
     pub locals_only: Option<bool>,
+    pub min_fee_cap: Option<U128>,
+    pub max_fee_cap: Option<U128>,
     pub hashes_only: Option<bool>,
+    /// Lists each transaction with its state and its age.
+    pub details: Option<bool>,
     /// Lists each transaction's bytes, with its blobs.
     pub raw: Option<bool>,
 }

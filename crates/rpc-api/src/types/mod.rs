@@ -3,13 +3,15 @@
 mod arguments;
 mod pool;
 mod status;
+mod survey;
 
 pub use self::arguments::{BestOptions, EventFilter, PageCursor, Query, RawTransaction};
 pub use self::pool::{
-    ByNonce, BySender, CatchUp, Counts, Health, Listed, Page, Removal, Removals, Sections,
-    SyncProgress, Syncing, UpstreamHealth,
+    ByNonce, BySender, CatchUp, Counts, Detailed, Health, Listed, Page, Removal, Removals,
+    Sections, SyncProgress, Syncing, UpstreamHealth,
 };
 pub use self::status::{
-    AccountStatus, Blocker, Delivery, ErrorData, Event, Gap, Name, Replacement, StateName, TxState,
-    TxStatus, Wei,
+    AccountStatus, Blocker, Delivery, ErrorData, Event, Gap, Name, Replacement, StateName,
+    Suggested, TxState, TxStatus, Wei,
 };
+pub use self::survey::{FeeBand, Overview, StuckAccount, StuckPage, StuckQuery};

@@ -7,6 +7,7 @@ use alloy_rpc_types_eth::Transaction;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::PageCursor;
+use super::status::{Name, StateName};
 
 /// Something of the pending transactions, and the same of the queued ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,19 @@ pub struct Page {
 pub enum Listed {
     Hash(TxHash),
     Raw(Bytes),
+    Detailed(Box<Detailed>),
     Whole(Box<Transaction>),
+}
+
+/// A pooled transaction, with where it stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detailed {
+    pub state: StateName,
+    /// Why it is queued, or which fee it does not meet.
+    pub reason: Option<Name>,
+    pub received_at: Option<U64>,
+    pub transaction: Transaction,
 }
 
 /// The service at a glance.

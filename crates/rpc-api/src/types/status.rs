@@ -96,7 +96,10 @@ pub struct AccountStatus {
     pub pooled_cost: Wei,
     pub base_fee: U128,
     pub blocker: Option<Blocker>,
+    #[serde(default)]
+    pub obstacles: Vec<Blocker>,
     pub replacement: Option<Replacement>,
+    pub suggested: Option<Suggested>,
 }
 
 /// Missing nonces, both ends included.
@@ -106,7 +109,7 @@ pub struct Gap {
     pub to: U64,
 }
 
-/// The obstacle with the lowest nonce.
+/// One thing that keeps a nonce, and those above it, out of the next block.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Blocker {
@@ -129,6 +132,17 @@ pub struct Replacement {
     pub min_fee_cap: U128,
     pub min_tip: U128,
     pub min_blob_fee_cap: Option<U128>,
+}
+
+/// Fees that are likely to get a nonce into a block: they also meet the node's going tip and floor.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Suggested {
+    pub nonce: U64,
+    pub max_fee_per_gas: U128,
+    pub max_priority_fee_per_gas: U128,
+    pub max_fee_per_blob_gas: Option<U128>,
 }
 
 /// An error's `data`: its reason, and what would have worked.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alloy_consensus::Transaction;
 use alloy_primitives::{Address, FixedBytes, U64};
-use pool_core::Key;
+use pool_core::{Key, Reason, State, Tx};
 use pool_service::Service;
 use rpc_api::types::{BestOptions, PageCursor, Query, StateName};
 use rpc_api::{RpcError, params};
@@ -12,10 +12,10 @@ use rpc_api::{RpcError, params};
 use super::pooled;
 use crate::call::Call;
 use crate::config::Limits;
-use crate::error;
 use crate::limits::{Place, Places};
 use crate::render::{CHUNK_SIZE, Json, Listing, Style};
 use crate::reply::{Answer, Reply};
+use crate::{describe, error};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -81,6 +81,10 @@ impl Listings {
             to: options.to.unwrap_or_default(),
             pending: pending_filter(&options.states.unwrap_or_default())?,
             locals_only: options.locals_only == Some(true),
+            fee_caps: Some(
+                options.min_fee_cap.map_or(0, |it| it.to())
+                    ..=options.max_fee_cap.map_or(u128::MAX, |it| it.to()),
+            ),
             after: options.cursor.map(key_of),
             limit: page_limit(options.limit, DEFAULT_LIMIT)?,
         };
@@ -95,6 +99,11 @@ impl Listings {
         let (mut out, mut next, mut last) = (call.writer(), page.next, None);
         out.json().raw(r#"{"transactions":["#);
         for tx in &page.transactions {
+            let standing = (options.details == Some(true)).then(|| self.service.standing(tx));
+            if standing == Some(None) {
+                // It has just left the pool.
+                continue;
+            }
             if last.is_some() {
                 if out.len() >= self.page_size {
                     next = last;
@@ -107,6 +116,8 @@ impl Listings {
                 out.json().bytes(bytes);
             } else if hashes_only {
                 out.json().bytes(tx.hash());
+            } else if let Some((state, reason)) = standing.flatten() {
+                write_detailed(out.json(), tx, state, reason);
             } else {
                 out.json().transaction(tx);
             }
@@ -148,6 +159,12 @@ impl Listings {
     }
 }
 
+fn write_detailed(out: &mut Json, tx: &Tx, state: State, reason: Option<Reason>) {
+    out.raw(r#"{"state":"#).value(&describe::state_name(state)).raw(r#","reason":"#).value(&reason);
+    out.raw(r#","receivedAt":"#).value(&tx.received_at().map(U64::from));
+    out.raw(r#","transaction":"#).transaction(tx).raw("}");
+}
+
 /// Without a place to stream it from, a listing can still be held whole if there is memory.
 async fn write_whole(call: &Call, start: Json, rest: Listing) -> Answer {
     let mut out = call.writer();
@@ -160,7 +177,7 @@ async fn write_whole(call: &Call, start: Json, rest: Listing) -> Answer {
     Ok(out.finish())
 }
 
-fn page_limit(asked: Option<U64>, default: usize) -> Result<usize, RpcError> {
+pub(super) fn page_limit(asked: Option<U64>, default: usize) -> Result<usize, RpcError> {
     match asked.map_or(default, |limit| limit.saturating_to()) {
         0 => Err(params::invalid("invalid argument 0: limit must be above zero")),
         limit => Ok(limit.min(MAX_LIMIT)),

@@ -6,8 +6,7 @@ use plotters::chart::MeshStyle;
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::DefaultFormatting;
 use plotters::prelude::*;
-
-use super::survey::FeeCaps;
+use pool_service::FeeBand;
 
 const HEIGHT: u32 = 220;
 const PENDING: RGBColor = RGBColor(0x2f, 0x9e, 0x8f);
@@ -44,25 +43,27 @@ pub(super) fn history(samples: &[(u64, u64)], width: u32) -> String {
 }
 
 /// The pool's fee caps, with the base fee as a line.
-pub(super) fn fees(fees: &FeeCaps, width: u32) -> String {
-    let top = ceiling(fees.counts.into_iter().max());
+pub(super) fn fees(bands: &[FeeBand], base_fee: u128, width: u32) -> String {
+    let top = ceiling(bands.iter().map(|band| band.count).max());
+    let base_step = bands.partition_point(|band| band.from < base_fee);
     draw(width, |canvas| {
-        let mut chart = frame(canvas).build_cartesian_2d(0..FeeCaps::STEPS, 0..top)?;
-        // Every fourth step is a factor of four.
-        let gwei = |step: &usize| match fees.price_at(*step) / 1e9 {
-            _ if !step.is_multiple_of(4) || *step == FeeCaps::STEPS => String::new(),
+        let mut chart = frame(canvas).build_cartesian_2d(0..bands.len(), 0..top)?;
+        let gwei = |step: &usize| match bands.get(*step).map_or(0.0, |it| it.from as f64) / 1e9 {
+            _ if !step.is_multiple_of(4) || *step == bands.len() => String::new(),
             gwei if gwei >= 10.0 => format!("{gwei:.0}"),
             gwei if gwei >= 0.01 => format!("{gwei:.2}"),
             gwei => format!("{gwei:.1e}"),
         };
-        styled(chart.configure_mesh().x_labels(FeeCaps::STEPS).x_label_formatter(&gwei)).draw()?;
-        chart.draw_series(fees.counts.into_iter().enumerate().map(|(step, count)| {
-            let colour = if step < FeeCaps::BASE_STEP { QUEUED } else { PENDING };
-            let mut bar = Rectangle::new([(step, 0), (step + 1, count)], colour.filled());
-            bar.set_margin(0, 0, 1, 1);
-            bar
-        }))?;
-        let line = [(FeeCaps::BASE_STEP, 0), (FeeCaps::BASE_STEP, top)];
+        styled(chart.configure_mesh().x_labels(bands.len()).x_label_formatter(&gwei)).draw()?;
+        chart.draw_series(bands.iter().map(|band| band.count).enumerate().map(
+            |(step, count)| {
+                let colour = if step < base_step { QUEUED } else { PENDING };
+                let mut bar = Rectangle::new([(step, 0), (step + 1, count)], colour.filled());
+                bar.set_margin(0, 0, 1, 1);
+                bar
+            },
+        ))?;
+        let line = [(base_step, 0), (base_step, top)];
         chart.draw_series(LineSeries::new(line, INK.stroke_width(2))).map(drop)
     })
 }

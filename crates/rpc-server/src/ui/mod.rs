@@ -4,30 +4,19 @@
 //! Charts are drawn here, so the page needs no library, and has a past as soon as it opens.
 
 mod charts;
-mod survey;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, Uri};
-use parking_lot::Mutex;
 use pool_service::Service;
 use serde_json::json;
-use state_adapter::blocking;
 
-use self::survey::Survey;
 use crate::describe;
 use crate::render::Json;
 
-/// One sample a second.
-const HISTORY: usize = 600;
-const FEED: usize = 12;
-/// A survey is shared by all pages for this long, or for as long as keeps it to a twentieth of a core.
-const SURVEY_LIFETIME: Duration = Duration::from_millis(900);
-const SURVEY_REST: u32 = 20;
+const LISTED_ACCOUNTS: usize = 20;
 
 pub(crate) const HEADERS: [(HeaderName, HeaderValue); 3] = [
     (
@@ -40,25 +29,16 @@ pub(crate) const HEADERS: [(HeaderName, HeaderValue); 3] = [
 
 pub(crate) struct Dashboard {
     service: Arc<Service>,
-    /// Pending and queued, oldest first.
-    history: Mutex<VecDeque<(u64, u64)>>,
-    /// The latest, and when it expires.
-    survey: tokio::sync::Mutex<Option<(Arc<Survey>, Instant)>>,
 }
 
 impl Dashboard {
     pub(crate) fn new(service: Arc<Service>) -> Self {
-        Self { service, history: Mutex::default(), survey: tokio::sync::Mutex::default() }
+        Self { service }
     }
 
     /// Adds the pool's size to the history.
     pub(crate) fn sample(&self) {
-        let counts = self.service.counts();
-        let mut history = self.history.lock();
-        history.push_back(counts);
-        if history.len() > HISTORY {
-            history.pop_front();
-        }
+        self.service.recent().note_size(self.service.counts());
     }
 
     /// The type and the content of what `uri` names, if it is a part of the dashboard.
@@ -77,28 +57,17 @@ impl Dashboard {
     }
 
     async fn data(&self, chart_width: u32) -> Json {
-        let survey = self.survey().await;
-        let history = Vec::from(self.history.lock().clone());
-        let events = self.service.events().latest(FEED).into_iter();
-        let events = events.map(|it| describe::event(&it));
+        let (survey, recent) = (self.service.survey().await, self.service.recent());
+        let stuck = self.service.stuck(None, LISTED_ACCOUNTS).await.accounts.into_iter();
+        let stuck = stuck.map(|(stuck, status)| describe::account(stuck.address, status));
+        let events = recent.events().into_iter().map(|it| describe::event(&it));
         Json::of(&json!({
             "health": describe::health(&self.service),
-            "historyChart": charts::history(&history, chart_width),
-            "feeChart": charts::fees(&survey.fees, chart_width),
-            "stuckCount": survey.stuck_count,
-            "stuck": survey.stuck,
+            "historyChart": charts::history(&recent.sizes(), chart_width),
+            "feeChart": charts::fees(&survey.fee_caps, self.service.head().fees.base, chart_width),
+            "stuckCount": survey.stuck.len(),
+            "stuck": stuck.collect::<Vec<_>>(),
             "events": events.collect::<Vec<_>>(),
         }))
-    }
-
-    async fn survey(&self) -> Arc<Survey> {
-        let mut latest = self.survey.lock().await;
-        if let Some((survey, _)) = latest.as_ref().filter(|(_, end)| *end > Instant::now()) {
-            return survey.clone();
-        }
-        let (service, started) = (self.service.clone(), Instant::now());
-        let survey = Arc::new(blocking(move || Survey::of(&service)).await);
-        let end = Instant::now() + SURVEY_LIFETIME.max(started.elapsed() * SURVEY_REST);
-        latest.insert((survey, end)).0.clone()
     }
 }

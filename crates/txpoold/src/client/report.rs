@@ -2,22 +2,14 @@
 
 use std::fmt::Display;
 
-use alloy_primitives::utils::{ParseUnits, Unit};
-use alloy_primitives::{U64, U128, U256};
+use alloy_primitives::{U64, U128};
 use bytesize::ByteSize;
-use rpc_api::types::{AccountStatus, Event, Health, Removals, TxState, TxStatus};
+use rpc_api::types::{AccountStatus, Event, Gap, Health, Removals, TxState, TxStatus};
+use rpc_api::units::{amount, gwei};
 
-fn amount(wei: U256, unit: Unit, name: &str) -> String {
-    let digits = ParseUnits::U256(wei).format_units(unit);
-    format!("{} {name}", digits.trim_end_matches('0').trim_end_matches('.'))
-}
-
-fn gwei(wei: U128) -> String {
-    amount(U256::from(wei), Unit::GWEI, "gwei")
-}
-
-fn ether(wei: U256) -> String {
-    amount(wei, Unit::ETHER, "ether")
+fn fees(fee_cap: U128, tip: U128, blob_fee_cap: Option<U128>) -> String {
+    let blob = blob_fee_cap.map(|cap| format!(", blob fee cap {}", gwei(cap)));
+    format!("fee cap {}, tip {}{}", gwei(fee_cap), gwei(tip), blob.unwrap_or_default())
 }
 
 fn row(label: &str, value: impl Display) -> String {
@@ -89,7 +81,7 @@ pub(super) fn event(event: &Event) -> Vec<String> {
 pub(super) fn account(status: &AccountStatus) -> Vec<String> {
     let traits = [(status.local, ", local"), (status.delegated, ", delegated")];
     let traits: String = traits.into_iter().filter_map(|(has, name)| has.then_some(name)).collect();
-    let (balance, cost) = (ether(status.balance), ether(status.pooled_cost.saturating_to()));
+    let (balance, cost) = (amount(status.balance), amount(status.pooled_cost.saturating_to()));
     let stuck = status.blocker.as_ref().map(|it| format!("{}: {}", it.reason, it.message));
     let mut rows = vec![
         row("Account", format!("{:#x}{traits}", status.address)),
@@ -98,15 +90,20 @@ pub(super) fn account(status: &AccountStatus) -> Vec<String> {
         row("Nonce", format!("{} on chain, {} next", status.nonce, status.pending_nonce)),
         row("Balance", format!("{balance}, of which the pool may spend {cost}")),
     ];
-    rows.extend(
-        status.gaps.iter().map(|it| row("Gap", format!("nonces {} to {}", it.from, it.to))),
-    );
-    if let Some(it) = status.replacement {
-        let (fee_cap, tip) = (gwei(it.min_fee_cap), gwei(it.min_tip));
-        let mut words = format!("nonce {}, fee cap {fee_cap}, tip {tip}", it.nonce);
-        words.extend(it.min_blob_fee_cap.map(|cap| format!(", blob fee cap {}", gwei(cap))));
-        rows.push(row("To replace", words));
-    }
+    rows.extend(status.gaps.iter().map(|&Gap { from, to }| match from == to {
+        true => row("Gap", format!("nonce {from}")),
+        false => row("Gap", format!("nonces {from} to {to}")),
+    }));
+    let later = status.obstacles.iter().skip(1).filter(|it| it.hash.is_some());
+    rows.extend(later.map(|it| row("Also", format!("{}: {}", it.reason, it.message))));
+    rows.extend(status.replacement.map(|it| {
+        let fees = fees(it.min_fee_cap, it.min_tip, it.min_blob_fee_cap);
+        row("To replace", format!("nonce {}, {fees}", it.nonce))
+    }));
+    rows.extend(status.suggested.map(|it| {
+        let fees = fees(it.max_fee_per_gas, it.max_priority_fee_per_gas, it.max_fee_per_blob_gas);
+        row("Suggested", format!("nonce {}, {fees}", it.nonce))
+    }));
     rows
 }
 

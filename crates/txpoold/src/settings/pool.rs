@@ -55,6 +55,9 @@ pub(super) struct PoolSettings {
     /// How many final outcomes to remember of locals, of remotes and of mirrored transactions
     #[arg(long = "txpool.history", value_name = "N", default_value = "100000", value_parser = number::<usize>)]
     pub(super) history: usize,
+    /// How long blocks may pass over a minable transaction before its account counts as stuck
+    #[arg(long = "txpool.stuck-after", value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    stuck_after: Duration,
     /// The bytes of pooled blobs past which new ones are refused
     #[arg(long = "blobpool.datacap", value_name = "SIZE", default_value = "2560MiB", value_parser = size)]
     blob_cap: usize,
@@ -83,6 +86,7 @@ impl PoolSettings {
             local_cap: self.local_cap,
             local_lifetime: Some(self.local_lifetime).filter(|time| !time.is_zero()),
             blob_cap: self.blob_cap,
+            stuck_after: self.stuck_after,
         }
     }
 
