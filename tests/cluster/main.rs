@@ -4,6 +4,7 @@ mod etcd;
 mod first_answer;
 #[path = "../service/harness/mod.rs"]
 mod harness;
+mod history;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -7,6 +7,7 @@ mod full_start;
 mod hangup;
 #[path = "../service/harness/mod.rs"]
 mod harness;
+mod migration;
 mod process;
 mod store;
 mod storm;

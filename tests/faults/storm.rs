@@ -70,7 +70,18 @@ async fn sends(record: &RefCell<Record>, most: usize, rng: &mut Rng) {
 
 async fn storm(setup: Setup, mut network: Option<Network>) {
     let (rounds, mut rng) = (setting("FAULT_ROUNDS", 12), Rng::with_seed(setting("FAULT_SEED", 1)));
-    let flags = ["--txpool.rejournal=300ms", "--txpool.history=10000000"];
+    // Half of the wallets are remote, with room enough that none is evicted.
+    let locals =
+        Vec::from_iter((0..WALLETS / 2).map(|index| funded(index).address().to_string())).join(",");
+    let flags = [
+        "--txpool.rejournal=300ms",
+        "--txpool.history=10000000",
+        "--txpool.nolocals",
+        &format!("--txpool.locals={locals}"),
+        "--txpool.globalslots=1000000",
+        "--txpool.accountqueue=1000000",
+        "--txpool.globalqueue=1000000",
+    ];
     let (setup, mut record) =
         (setup.on_faulty_disk().flags(&flags), RefCell::new(Record::default()));
     for round in 0..=rounds {

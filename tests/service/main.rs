@@ -10,6 +10,7 @@ mod following;
 mod formats;
 mod fuzz;
 mod harness;
+mod history_bounds;
 mod limits;
 mod passthrough;
 mod protocol;

@@ -50,3 +50,12 @@ fn one_service_keeps_its_promises() {
 fn two_replicas_keep_their_promises() {
     simulate(Shape::Cluster, seeds());
 }
+
+/// Seeds 5 and 7 give `dropped: nonce-used` for a mined transaction if a missing receipt is believed. Seed 3
+/// keeps an old account if a sender that joins during a head is not read again. The others pool a
+/// transaction after the chain has moved on, or onto another branch.
+#[test]
+fn seeds_that_have_found_faults_pass() {
+    simulate(Shape::Alone, [5, 7, 241]);
+    simulate(Shape::Cluster, [3, 7, 35, 44, 69, 291, 399]);
+}
