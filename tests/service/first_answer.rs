@@ -153,6 +153,20 @@ async fn what_no_node_ever_took_is_replaced_without_a_bump() {
 }
 
 #[tokio::test]
+async fn a_send_that_was_kept_despite_a_refusal_is_replaced_at_once_without_a_bump() {
+    let chain = mock_chain();
+    let (daemon, [node]) = behind(&chain, "1h").await;
+    for (index, words, needs_bump) in [(0, "no", false), (1, "txpool is full", true)] {
+        let [kept, cheaper] = [100, 90].map(|percent| sign(&funded(index), priced(0, percent)));
+        refuse(&node, words);
+        daemon.send(&kept).await;
+        refuse(&node, "");
+        assert_eq!(daemon.try_send(&cheaper).await.is_err(), needs_bump, "{words}");
+    }
+    until("the log's line", async || daemon.setup.log().contains("every upstream refuses")).await;
+}
+
+#[tokio::test]
 async fn nonces_that_went_straight_to_a_node_are_counted_and_are_no_gap() {
     let (chain, wallet) = (mock_chain(), funded(0));
     let (daemon, [node]) = behind(&chain, "1s").await;
@@ -172,7 +186,7 @@ async fn nonces_that_went_straight_to_a_node_are_counted_and_are_no_gap() {
 }
 
 #[tokio::test]
-async fn a_remembered_sender_is_accepted_through_an_outage_and_a_stranger_is_told_to_retry() {
+async fn a_remembered_sender_is_accepted_through_an_outage_and_an_unknown_one_is_told_to_retry() {
     let (chain, wallet) = (mock_chain(), funded(0));
     let (daemon, [node]) = behind(&chain, "1h").await;
     let raws = transfers(&wallet, 0..2);
@@ -183,8 +197,8 @@ async fn a_remembered_sender_is_accepted_through_an_outage_and_a_stranger_is_tol
     until("the loss of the node", async || !daemon.is_ready().await).await;
 
     daemon.send(&raws[1]).await;
-    let stranger = daemon.try_send(&sign(&funded(1), transfer(0))).await;
-    assert_eq!(stranger.unwrap_err().data["reason"], "chain-unavailable");
+    let unknown = daemon.try_send(&sign(&funded(1), transfer(0))).await;
+    assert_eq!(unknown.unwrap_err().data["reason"], "chain-unavailable");
     chain.mine(&block_of(&[&raws[1]]));
     node.set(|faults| faults.down = false);
     daemon.reaches(&raws[1], "mined").await;

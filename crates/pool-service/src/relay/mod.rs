@@ -264,9 +264,11 @@ fn record(
     context.write(|State { pool, sync, reservations }| {
         for ((tx, answer), (hash, delivery)) in answers.iter().zip(deliveries.iter().cloned()) {
             if reservations.answer_to(tx).is_some() {
-                pool.note_first_delivery(hash, delivery);
+                pool.note_first_delivery(hash, delivery.clone());
                 reservations.answered((pool, sync), tx, (upstream, answer), now);
-            } else {
+            }
+            // The answer that ends a reservation also counts for the transaction that it pools.
+            if reservations.answer_to(tx).is_none() {
                 refused.extend(pool.note_delivery(hash, delivery, upstreams).map(|it| (hash, it)));
             }
             if let Answer::Refused(NodeRefusal { kind: RefusalKind::NonceTooLow, .. }) = answer {
