@@ -127,6 +127,7 @@ async fn round(
             link.keys(),
             proposal,
             judgement.as_ref().ok(),
+            revision,
         );
     }
     let started = Instant::now();
@@ -160,7 +161,13 @@ struct SenderWrites {
 }
 
 impl SenderWrites {
-    fn add(&mut self, keys: &Keys, proposal: &Proposal, judgement: Option<&Judgement>) {
+    fn add(
+        &mut self,
+        keys: &Keys,
+        proposal: &Proposal,
+        judgement: Option<&Judgement>,
+        revision: i64,
+    ) {
         let key = proposal.tx().key();
         self.guard = keys.guard(key.sender);
         match judgement {
@@ -175,9 +182,14 @@ impl SenderWrites {
             }
             Some(Judgement::Nothing(_)) | None => return,
         }
-        // A deletion is not watched, so a reservation that etcd has lost may still be held here.
-        let is_held = || Compare::version(keys.reservation(key), CompareOp::Greater, 0);
-        self.conditions.extend(proposal.ends_reservation().then(is_held));
+        if proposal.ends_reservation() {
+            // Deletions are not watched, and the guard may be deleted before a refusal is. So the
+            // reservation itself must still be there, as this replica knows it.
+            self.conditions.extend([
+                Compare::version(keys.reservation(key), CompareOp::Greater, 0),
+                Compare::mod_revision(keys.reservation(key), CompareOp::Less, revision + 1),
+            ]);
+        }
     }
 
     fn into_operation(mut self, revision: i64) -> TxnOp {
