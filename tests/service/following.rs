@@ -14,9 +14,9 @@ use crate::harness::*;
 async fn a_receipt_the_nonce_and_the_height_appear_together_though_an_upstream_lags() {
     for url in [MockNode::http_url, MockNode::ws_url] {
         let (chain, wallet) = (mock_chain(), funded(0));
-        let (lagging, level) = (MockNode::start(&chain).await, MockNode::start(&chain).await);
+        let (lagging, synced) = (MockNode::start(&chain).await, MockNode::start(&chain).await);
         lagging.set(|faults| faults.lag = 2);
-        let urls = format!("{},{}", url(&lagging), url(&level));
+        let urls = format!("{},{}", url(&lagging), url(&synced));
         let daemon = Daemon::start(&["--upstream", &urls]).await;
         for raw in transfers(&wallet, 0..3) {
             daemon.send(&raw).await;
@@ -77,7 +77,7 @@ async fn what_is_reorged_out_while_it_is_down_is_pending_and_relayed_again() {
     let before = offers(&node, &raw);
     let daemon = setup.start().await;
     daemon.reaches(&raw, "pending").await;
-    until("another offer", async || offers(&node, &raw) > before).await;
+    until("another submission", async || offers(&node, &raw) > before).await;
 }
 
 #[tokio::test]
@@ -105,17 +105,17 @@ async fn with_every_upstream_down_it_starts_keeps_everything_and_guesses_nothing
     daemon.send_all(&raws).await;
 
     node.set(|faults| faults.down = true);
-    let stranger = sign(&funded(1), transfer(0));
+    let unknown = sign(&funded(1), transfer(0));
     for _ in 0..2 {
         daemon = daemon.kill().await.start().await;
         assert_eq!(daemon.call("eth_chainId", [(); 0]).await, "0x539");
         assert_eq!((daemon.counts().await, daemon.is_ready().await), ((2, 1), false));
     }
-    assert_eq!(daemon.try_send(&stranger).await.unwrap_err().data["reason"], "chain-unavailable");
+    assert_eq!(daemon.try_send(&unknown).await.unwrap_err().data["reason"], "chain-unavailable");
 
     node.set(|faults| faults.down = false);
     daemon.ready().await;
-    daemon.send(&stranger).await;
+    daemon.send(&unknown).await;
 }
 
 #[tokio::test]
@@ -133,7 +133,7 @@ async fn a_send_straight_after_a_top_up_is_accepted() {
 }
 
 #[tokio::test]
-async fn a_catch_up_tells_every_fate_past_upstreams_that_lie_and_stall() {
+async fn a_catch_up_tells_every_outcome_past_upstreams_that_lie_and_stall() {
     let chain = mock_chain();
     let mut nodes = Vec::new();
     let mut setup = Setup::new();
@@ -162,7 +162,7 @@ async fn a_catch_up_tells_every_fate_past_upstreams_that_lie_and_stall() {
 }
 
 #[tokio::test]
-async fn past_the_window_fates_are_settled_by_nonce_and_receipt() {
+async fn past_the_window_outcomes_are_settled_by_nonce_and_receipt() {
     let (chain, wallet) = (mock_chain(), funded(0));
     let node = MockNode::start(&chain).await;
     let daemon = Setup::new().behind(&node).start().await;
@@ -221,7 +221,7 @@ async fn a_delegated_account_changes_without_a_transaction_of_its_own() {
 }
 
 #[tokio::test]
-async fn a_throttling_upstream_sheds_strangers_and_not_pooled_senders() {
+async fn a_throttling_upstream_sheds_unknown_senders_and_not_pooled_senders() {
     let chain = mock_chain();
     let node = MockNode::start(&chain).await;
     let daemon = Daemon::start(&["--upstream", node.http_url().as_str()]).await;

@@ -35,29 +35,29 @@ async fn every_upstream_hears_of_a_send_whatever_the_others_do() {
 }
 
 #[tokio::test]
-async fn the_newest_of_a_nonce_is_offered_again_while_blocks_pass_and_after_a_reconnect() {
+async fn the_newest_of_a_nonce_is_submitted_again_while_blocks_pass_and_after_a_reconnect() {
     let (chain, wallet) = (mock_chain(), funded(0));
     let node = MockNode::start(&chain).await;
     let daemon = Setup::new().behind(&node).start().await;
     let (old, new) = (sign(&wallet, transfer(0)), sign(&wallet, priced(0, 110)));
     daemon.send(&old).await;
-    until("the first offer", async || offers(&node, &old) == 1).await;
+    until("the first submission", async || offers(&node, &old) == 1).await;
     daemon.send(&new).await;
     until("its replacement", async || offers(&node, &new) == 1).await;
 
     chain.mine_empty(2);
-    until("an offer after two blocks", async || offers(&node, &new) == 2).await;
+    until("a submission after two blocks", async || offers(&node, &new) == 2).await;
     node.set(|faults| faults.down = true);
     until("the loss of the node", async || !daemon.is_ready().await).await;
     node.set(|faults| faults.down = false);
-    until("an offer after the reconnect", async || offers(&node, &new) > 2).await;
+    until("a submission after the reconnect", async || offers(&node, &new) > 2).await;
     assert_eq!(offers(&node, &old), 1);
     let accepted = async || daemon.status(new.hash).await["deliveries"][0]["outcome"] == "accepted";
     until("`already known` to count as success", accepted).await;
 }
 
 #[tokio::test]
-async fn the_mirror_takes_in_each_transaction_once_by_whatever_the_node_offers() {
+async fn the_mirror_takes_in_each_transaction_once_by_whatever_the_node_supports() {
     for (url, hashes_only) in [
         (MockNode::ws_url as fn(&MockNode) -> _, false),
         (MockNode::ws_url, true),

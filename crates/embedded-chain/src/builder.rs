@@ -18,9 +18,9 @@ use revm::primitives::{eip2780, eip7825};
 use revm::state::EvmState;
 
 use crate::ChainError;
+use crate::blockchain::{Blockchain, Version};
 use crate::evm::{Machine, World, environment};
 use crate::header::child_of;
-use crate::ledger::{Ledger, Version};
 use crate::state::Diff;
 use crate::store::{Executed, StoredHeader};
 
@@ -58,10 +58,10 @@ enum Inclusion {
 
 impl<'a> Builder<'a> {
     /// Starts the block after the tip.
-    pub(crate) fn new(ledger: &'a Ledger, now: u64) -> Result<Self, ChainError> {
-        let (parent, schedule) = (ledger.tip(), &ledger.schedule);
+    pub(crate) fn new(blockchain: &'a Blockchain, now: u64) -> Result<Self, ChainError> {
+        let (parent, schedule) = (blockchain.tip(), &blockchain.schedule);
         let header = child_of(&parent.header, now, schedule);
-        let world = World::new(ledger, parent.header.number, parent.state.clone());
+        let world = World::new(blockchain, parent.header.number, parent.state.clone());
         let blob_params = schedule.blob_params_at(header.number, header.timestamp);
         let deposit_contract = schedule.config().deposit_contract_address;
         let amsterdam = header.block_access_list_hash.map(|_| Amsterdam {

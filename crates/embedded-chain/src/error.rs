@@ -29,7 +29,7 @@ pub enum ChainError {
     Disk(#[from] DiskError),
     #[error(
         "historical state is not available: block {0} is not among the last {kept} blocks",
-        kept = crate::ledger::STATE_WINDOW
+        kept = crate::blockchain::STATE_WINDOW
     )]
     StateGone(u64),
     #[error(

@@ -18,9 +18,9 @@ use revm::state::{AccountInfo, Bytecode, EvmState};
 use state_adapter::Schedule;
 
 use crate::ChainError;
+use crate::blockchain::Blockchain;
 use crate::header::blob_fee;
-use crate::ledger::Ledger;
-use crate::state::{Change, Diff, State, Write};
+use crate::state::{Change, Diff, StateTrie, Write};
 
 pub(crate) type Machine<'a> = EthEvm<World<'a>, NoOpInspector, PrecompilesMap>;
 
@@ -53,18 +53,18 @@ pub(crate) fn environment(header: &Header, schedule: &Schedule) -> EvmEnv {
 
 /// A private copy of a state, and what has been committed to it.
 pub(crate) struct World<'a> {
-    ledger: &'a Ledger,
+    blockchain: &'a Blockchain,
     /// The newest block whose hash can be asked for.
     newest: u64,
     block_hashes: BTreeMap<u64, B256>,
-    pub(crate) state: State,
+    pub(crate) state: StateTrie,
     pub(crate) diff: Diff,
 }
 
 impl<'a> World<'a> {
     /// Starts from `state`, which is that after block `newest`.
-    pub(crate) fn new(ledger: &'a Ledger, newest: u64, state: State) -> Self {
-        Self { ledger, newest, block_hashes: BTreeMap::new(), state, diff: Diff::default() }
+    pub(crate) fn new(blockchain: &'a Blockchain, newest: u64, state: StateTrie) -> Self {
+        Self { blockchain, newest, block_hashes: BTreeMap::new(), state, diff: Diff::default() }
     }
 
     pub(crate) fn into_machine(self, environment: EvmEnv) -> Machine<'a> {
@@ -111,7 +111,7 @@ impl revm::Database for World<'_> {
 
     /// revm asks only for code that did not come with its account, and all does.
     fn code_by_hash(&mut self, _: B256) -> Result<Bytecode, ChainError> {
-        Err(self.ledger.store.lacks("code", self.newest))
+        Err(self.blockchain.store.lacks("code", self.newest))
     }
 
     fn storage(&mut self, address: Address, slot: U256) -> Result<U256, ChainError> {
@@ -120,7 +120,7 @@ impl revm::Database for World<'_> {
 
     fn block_hash(&mut self, number: u64) -> Result<B256, ChainError> {
         if number <= self.newest && !self.block_hashes.contains_key(&number) {
-            self.block_hashes.insert(number, self.ledger.header(number)?.hash);
+            self.block_hashes.insert(number, self.blockchain.header(number)?.hash);
         }
         Ok(self.block_hashes.get(&number).copied().unwrap_or_default())
     }

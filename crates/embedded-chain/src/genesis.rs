@@ -7,7 +7,7 @@ use state_adapter::{ChainId, Schedule};
 
 use crate::ChainError;
 use crate::header::with_fork_fields;
-use crate::state::{Change, State, Write, hashed_slots};
+use crate::state::{Change, StateTrie, Write, hashed_slots};
 use crate::store::StoredHeader;
 
 /// The protocol's least gas limit.
@@ -17,7 +17,7 @@ const MIN_GAS_LIMIT: u64 = 5000;
 pub struct GenesisBlock {
     pub(crate) config: ChainConfig,
     pub(crate) header: StoredHeader,
-    pub(crate) state: State,
+    pub(crate) state: StateTrie,
 }
 
 impl GenesisBlock {
@@ -62,8 +62,8 @@ fn check(genesis: &Genesis) -> Result<(), ChainError> {
 }
 
 /// The header and state of block 0.
-fn first_block(genesis: &Genesis) -> (Header, State) {
-    let mut state = State::default();
+fn first_block(genesis: &Genesis) -> (Header, StateTrie) {
+    let mut state = StateTrie::default();
     for (address, account) in &genesis.alloc {
         let write = Write {
             nonce: account.nonce.unwrap_or(0),

@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+mod blockchain;
 mod builder;
 mod dev;
 mod error;
@@ -12,7 +13,6 @@ mod evm;
 mod genesis;
 mod genesis_file;
 mod header;
-mod ledger;
 mod rpc;
 mod source;
 mod state;
@@ -27,12 +27,12 @@ use parking_lot::Mutex;
 use pool_core::Best;
 use tokio::sync::watch;
 
+use crate::blockchain::{Blockchain, Built};
 use crate::builder::Builder;
 pub use crate::dev::{DEV_ACCOUNTS, dev_genesis};
 pub use crate::error::{ChainError, GenesisError};
 pub use crate::genesis::{GenesisBlock, chain_id};
 pub use crate::genesis_file::read_genesis;
-use crate::ledger::{Built, Ledger};
 use crate::rpc::Reads;
 
 /// Bounds on the work of one request.
@@ -61,7 +61,7 @@ pub enum Seal {
 
 /// A chain with one author, whose blocks are final at once.
 pub struct EmbeddedChain {
-    ledger: Arc<Ledger>,
+    blockchain: Arc<Blockchain>,
     reads: Reads,
     /// A block whose commit failed. It may be on disk all the same, so it is tried again and no other
     /// takes its number. Locked for the length of a seal.
@@ -83,11 +83,11 @@ impl EmbeddedChain {
         limits: Limits,
     ) -> Result<Arc<Self>, ChainError> {
         evm::share_kzg_setup();
-        let ledger = Arc::new(Ledger::open(folder, genesis)?);
+        let blockchain = Arc::new(Blockchain::open(folder, genesis)?);
         Ok(Arc::new(Self {
-            sealed: watch::Sender::new(ledger.tip().header.number),
-            reads: Reads::new(ledger.clone(), limits)?,
-            ledger,
+            sealed: watch::Sender::new(blockchain.tip().header.number),
+            reads: Reads::new(blockchain.clone(), limits)?,
+            blockchain,
             unsynced: Mutex::default(),
         }))
     }
@@ -104,7 +104,7 @@ impl EmbeddedChain {
         let block = match unsynced.take() {
             Some(block) => block,
             None => {
-                let mut builder = Builder::new(&self.ledger, now_unix_seconds)?;
+                let mut builder = Builder::new(&self.blockchain, now_unix_seconds)?;
                 builder.fill(best)?;
                 if when == Seal::IfNotEmpty && builder.is_empty() {
                     return Ok(None);
@@ -113,7 +113,7 @@ impl EmbeddedChain {
             }
         };
         let number = block.0.header.number;
-        self.ledger.append(&block).inspect_err(|_| *unsynced = Some(block))?;
+        self.blockchain.append(&block).inspect_err(|_| *unsynced = Some(block))?;
         self.sealed.send_replace(number);
         Ok(Some(number))
     }
@@ -121,7 +121,7 @@ impl EmbeddedChain {
 
 impl std::fmt::Debug for EmbeddedChain {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let tip = self.ledger.tip().header.id();
+        let tip = self.blockchain.tip().header.id();
         f.debug_struct("EmbeddedChain").field("tip", &tip).finish_non_exhaustive()
     }
 }

@@ -15,7 +15,7 @@ use state_adapter::{
     SourceError, Touched, Updates,
 };
 
-use crate::ledger::{Ledger, STATE_WINDOW};
+use crate::blockchain::{Blockchain, STATE_WINDOW};
 use crate::{ChainError, EmbeddedChain};
 
 /// A follower further behind than this is told to catch up, well before its head's state is gone.
@@ -31,7 +31,7 @@ struct Cursor {
     replay: Progress,
 }
 
-impl Ledger {
+impl Blockchain {
     /// Whether the block is one of this chain's.
     fn holds(&self, block: BlockNumHash) -> Result<bool, ChainError> {
         Ok(block.number <= self.tip().header.number && self.header(block.number)?.id() == block)
@@ -130,10 +130,10 @@ impl EmbeddedChain {
     /// Runs `work` where it may wait for the disk.
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Ledger) -> Result<T, ChainError> + Send + 'static,
+        work: impl FnOnce(&Blockchain) -> Result<T, ChainError> + Send + 'static,
     ) -> Result<T, ChainError> {
-        let ledger = self.ledger.clone();
-        tokio::task::spawn_blocking(move || work(&ledger)).await?
+        let blockchain = self.blockchain.clone();
+        tokio::task::spawn_blocking(move || work(&blockchain)).await?
     }
 }
 
@@ -145,11 +145,13 @@ impl ChainSource for EmbeddedChain {
             let chain = self.clone();
             async move {
                 let (update, cursor) = match cursor {
-                    None => chain.blocking(move |ledger| ledger.first_update(applied)).await?,
+                    None => {
+                        chain.blocking(move |blockchain| blockchain.first_update(applied)).await?
+                    }
                     Some(cursor) => {
                         // Cannot fail: `chain` holds the sender.
                         _ = chain.sealed.subscribe().wait_for(|tip| *tip > cursor.delivered).await;
-                        chain.blocking(move |ledger| ledger.next_update(cursor)).await?
+                        chain.blocking(move |blockchain| blockchain.next_update(cursor)).await?
                     }
                 };
                 Ok(Some((update, Some(cursor))))
@@ -164,11 +166,11 @@ impl ChainSource for EmbeddedChain {
         at: BlockNumHash,
         _: Priority,
     ) -> Result<Vec<Account>, SourceError> {
-        let version = match self.ledger.in_memory(at.number) {
+        let version = match self.blockchain.in_memory(at.number) {
             Some(version) if version.header.hash == at.hash => version,
             _ => {
-                let rebuilt = self.blocking(move |ledger| match ledger.holds(at)? {
-                    true => ledger.version(at.number),
+                let rebuilt = self.blocking(move |blockchain| match blockchain.holds(at)? {
+                    true => blockchain.version(at.number),
                     false => Err(ChainError::ForeignBlock(at.number)),
                 });
                 rebuilt.await?
@@ -185,16 +187,16 @@ impl ChainSource for EmbeddedChain {
     }
 
     fn tip(&self) -> Option<BlockNumHash> {
-        Some(self.ledger.tip().header.id())
+        Some(self.blockchain.tip().header.id())
     }
 
     async fn look_for_tip(&self) -> Result<BlockNumHash, SourceError> {
-        Ok(self.ledger.tip().header.id())
+        Ok(self.blockchain.tip().header.id())
     }
 
     async fn locate(&self, sought: &[Sought]) -> Vec<Location> {
         let owned = sought.to_vec();
-        let located = self.blocking(move |ledger| ledger.locate(&owned)).await;
+        let located = self.blocking(move |blockchain| blockchain.locate(&owned)).await;
         located.unwrap_or_else(|_| vec![Location::Unknown; sought.len()])
     }
 

@@ -15,7 +15,7 @@ use crate::trie::{Trie, Value};
 
 /// Every account. A clone is cheap.
 #[derive(Clone, Default)]
-pub(crate) struct State(Trie<Account>);
+pub(crate) struct StateTrie(Trie<Account>);
 
 #[derive(Clone)]
 pub(crate) struct Account {
@@ -50,7 +50,7 @@ pub(crate) struct Write {
 #[derive(Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Diff(BTreeMap<Address, Change>);
 
-impl State {
+impl StateTrie {
     pub(crate) fn account(&self, address: Address) -> Option<&Account> {
         self.0.get(keccak256(address))
     }
@@ -192,7 +192,7 @@ mod tests {
             first in change(),
             changes in prop::collection::vec(change(), 1..6),
         ) {
-            let mut before = State::default();
+            let mut before = StateTrie::default();
             before.change(Address::ZERO, &first);
             let (mut after, mut diff) = (before.clone(), Diff::default());
             for change in changes {
@@ -202,7 +202,7 @@ mod tests {
             before.apply(&diff);
             prop_assert_eq!(before.root(), after.root());
 
-            let mut restored = State::default();
+            let mut restored = StateTrie::default();
             restored.apply(&after.dump());
             prop_assert_eq!(restored.root(), after.root());
         }

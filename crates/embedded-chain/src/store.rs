@@ -15,7 +15,7 @@ use state_adapter::ChainId;
 use storage::{Disk, DiskError};
 
 use crate::ChainError;
-use crate::state::{Diff, State};
+use crate::state::{Diff, StateTrie};
 
 const FORMAT: u32 = 1;
 /// A snapshot may outgrow the largest value that a store takes.
@@ -154,7 +154,7 @@ impl Store {
         header: &StoredHeader,
         transactions: &[Executed],
         diff: &Diff,
-        snapshot: Option<(u64, State)>,
+        snapshot: Option<(u64, StateTrie)>,
     ) -> Result<(), ChainError> {
         let (block, mut batch) = (header.number, self.0.begin()?);
         let mut put = |key: Vec<u8>, value: &dyn Encodable| {
@@ -222,7 +222,7 @@ impl Store {
     }
 
     /// The snapshot, with the number of its block.
-    pub(crate) fn snapshot(&self) -> Result<Option<(u64, State)>, ChainError> {
+    pub(crate) fn snapshot(&self) -> Result<Option<(u64, StateTrie)>, ChainError> {
         let (start, end) = (Table::Snapshot.key(&[]), Table::Snapshot.key(&[u64::MAX]));
         let (mut number, mut bytes) = (None, Vec::new());
         for part in self.0.range(&start[..]..&end[..]) {
@@ -231,7 +231,7 @@ impl Store {
             bytes.extend(part);
         }
         let Some(number) = number else { return Ok(None) };
-        let mut state = State::default();
+        let mut state = StateTrie::default();
         state.apply(&self.0.parsed(borsh::from_slice(&bytes))?);
         Ok(Some((number, state)))
     }

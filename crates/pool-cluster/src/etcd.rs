@@ -82,7 +82,7 @@ impl Etcd {
         bounded(self.kv().put(key, value, None)).await.map(drop)
     }
 
-    /// When `key` was last written, by the word of a quorum; zero if it is absent.
+    /// When `key` was last written, as a quorum confirms; zero if it is absent.
     pub(crate) async fn revision_of(&self, key: String) -> Result<i64, ClusterDown> {
         let reply = bounded(self.kv().get(key, None)).await?;
         Ok(reply.kvs().first().map_or(0, KeyValue::mod_revision))

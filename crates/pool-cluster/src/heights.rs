@@ -45,7 +45,7 @@ pub(crate) async fn update(
             .or_else([look()]);
         link.reach(newest_revision(&etcd.txn(write).await?), GRACE).await?;
         if link.heights().1 == revision {
-            return Err(ClusterDown::new("it has lost its past"));
+            return Err(ClusterDown::new("it has been emptied, or restored from a snapshot"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An operator's orders. Each returns once it is durable, with what it removed.
+//! An operator's commands. Each returns once it is durable, with what it removed.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub struct Removal {
     pub relayed: bool,
 }
 
-/// Why an order may or may not have taken effect.
+/// Why a command may or may not have taken effect.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Unconfirmed {
     #[error(transparent)]

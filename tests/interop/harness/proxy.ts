@@ -27,10 +27,10 @@ export async function startProxy(node: Server) {
     stripsBelow: 0,
   };
   const refusals = new Map<unknown, string>();
-  const offered: unknown[] = [];
+  const submitted: unknown[] = [];
 
   async function answer(call: Call): Promise<Reply> {
-    if (call.method === "eth_sendRawTransaction") offered.push(call.params[0]);
+    if (call.method === "eth_sendRawTransaction") submitted.push(call.params[0]);
     const message = refusals.get(call.params[0]);
     if (message) return { id: call.id, error: { code: -32000, message } };
     const headers = { "content-type": "application/json" };
@@ -59,7 +59,7 @@ export async function startProxy(node: Server) {
     http: `http://127.0.0.1:${address.port}`,
     faults,
     /** The raw transactions that have come, refused ones too. */
-    offered,
+    submitted,
     refuse: (raw: string, message: string) => refusals.set(raw, message),
     async stop() {
       server.close().closeAllConnections();

@@ -89,7 +89,7 @@ describe("behind anvil", { concurrency: 3, timeout: 3 * PATIENCE_MS }, () => {
     await node.rpc("anvil_dropAllTransactions");
     proxy.faults.down = false;
     await isAtNode(raw);
-    assert.ok(!proxy.offered.includes(refused));
+    assert.ok(!proxy.submitted.includes(refused));
   });
 
   it("catches up past an upstream that strips blocks", async (test) => {

@@ -69,7 +69,7 @@ impl Placed<'_> {
             effective_gas_price: self.gas_price(),
             blob_gas_used,
             blob_gas_price: blob_gas_used
-                .and_then(|_| blob_fee(self.header, &reader.ledger.schedule)),
+                .and_then(|_| blob_fee(self.header, &reader.blockchain.schedule)),
             from: *sender,
             to: signed.to(),
             contract_address: signed.is_create().then(|| sender.create(signed.nonce())),
@@ -82,7 +82,7 @@ impl Reader<'_> {
         &self,
         header: &'h StoredHeader,
     ) -> Result<impl Iterator<Item = Placed<'h>> + use<'h>, ChainError> {
-        let transactions = self.ledger.store.transactions(header.number)?;
+        let transactions = self.blockchain.store.transactions(header.number)?;
         Ok((0..).zip(transactions).map(move |(index, tx)| Placed { header, index, tx }))
     }
 
@@ -93,7 +93,7 @@ impl Reader<'_> {
         render: impl FnOnce(Placed<'_>) -> T,
     ) -> Result<Option<T>, ChainError> {
         let Some(header) = self.header(block)? else { return Ok(None) };
-        let tx = self.ledger.store.transaction(Position { block: header.number, index })?;
+        let tx = self.blockchain.store.transaction(Position { block: header.number, index })?;
         Ok(tx.map(|tx| render(Placed { header: &header, index, tx })))
     }
 
@@ -102,7 +102,7 @@ impl Reader<'_> {
         hash: TxHash,
         render: impl FnOnce(Placed<'_>) -> T,
     ) -> Result<Option<T>, ChainError> {
-        let Some(at) = self.ledger.store.position(hash)? else { return Ok(None) };
+        let Some(at) = self.blockchain.store.position(hash)? else { return Ok(None) };
         self.with_transaction_at(at.block, at.index, render)
     }
 }
@@ -120,7 +120,7 @@ pub(super) fn block<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Rep
             reader.transactions(&header)?.map(Placed::into_transaction).collect(),
         )
     } else {
-        let summaries = reader.ledger.store.summaries(header.number)?;
+        let summaries = reader.blockchain.store.summaries(header.number)?;
         BlockTransactions::Hashes(summaries.iter().map(|tx| tx.hash).collect())
     };
     reply(Block {
@@ -139,7 +139,7 @@ pub(super) fn header<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Re
 pub(super) fn count<S: Selector>(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     let (block,) = parse::<(S,)>(params)?;
     let Some(number) = reader.find(block.into())? else { return reply(()) };
-    reply(U64::from(reader.ledger.store.summaries(number)?.len()))
+    reply(U64::from(reader.blockchain.store.summaries(number)?.len()))
 }
 
 pub(super) fn receipts(reader: &Reader<'_>, params: Params<'_>) -> Reply {

@@ -18,7 +18,7 @@ use rpc_api::params::{parse, server_error};
 use super::reader::{Params, Reader, Reply, not_quick, reply};
 use crate::ChainError;
 use crate::evm::{World, environment};
-use crate::state::{Change, State, Write, hashed_slots};
+use crate::state::{Change, StateTrie, Write, hashed_slots};
 
 const REVERTED: i32 = 3;
 const TRANSFER_GAS: u64 = 21_000;
@@ -103,11 +103,11 @@ fn prepare<'a>(
     let (request, block, state_overrides, block_overrides) = parse::<Arguments>(params)?;
     let version = reader.version(block)?;
     let header = &version.header;
-    let mut world = World::new(reader.ledger, header.number, version.state.clone());
+    let mut world = World::new(reader.blockchain, header.number, version.state.clone());
     override_state(&mut world.state, state_overrides.unwrap_or_default())?;
 
     let EvmEnv { cfg_env: mut cfg, block_env: mut block } =
-        environment(header, &reader.ledger.schedule);
+        environment(header, &reader.blockchain.schedule);
     if purpose == Purpose::Estimate && header.number == reader.head.number {
         // The transaction will run in a later block, where storing the time or number is not the
         // free rewrite of the same value that it may be in this one.
@@ -187,7 +187,7 @@ fn transaction(
     })
 }
 
-fn override_state(state: &mut State, overrides: StateOverride) -> Result<(), RpcError> {
+fn override_state(state: &mut StateTrie, overrides: StateOverride) -> Result<(), RpcError> {
     for (address, account) in overrides {
         if account.state.is_some() && account.state_diff.is_some() {
             let message = format!("account {address} has both 'state' and 'stateDiff'");
@@ -209,7 +209,7 @@ fn override_state(state: &mut State, overrides: StateOverride) -> Result<(), Rpc
 }
 
 /// The gas that the sender can pay for at its fee cap, after the value and the blobs.
-fn affordable_gas(tx: &TxEnv, state: &State) -> Result<u64, RpcError> {
+fn affordable_gas(tx: &TxEnv, state: &StateTrie) -> Result<u64, RpcError> {
     if tx.gas_price == 0 {
         return Ok(u64::MAX);
     }

@@ -25,7 +25,7 @@ pub(super) fn tip(_: &Reader<'_>, params: Params<'_>) -> Reply {
 /// Enough for the next block, and for a call at the head.
 pub(super) fn gas_price(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     parse::<()>(params)?;
-    let at_head = reader.ledger.header(reader.head.number)?.base_fee_per_gas.unwrap_or(0);
+    let at_head = reader.blockchain.header(reader.head.number)?.base_fee_per_gas.unwrap_or(0);
     reply(U128::from(reader.head.fees.base.max(at_head.into()) + SUGGESTED_TIP))
 }
 
@@ -63,10 +63,10 @@ pub(super) fn history(reader: &Reader<'_>, params: Params<'_>) -> Reply {
         return reply(history);
     }
 
-    let schedule = &reader.ledger.schedule;
+    let schedule = &reader.blockchain.schedule;
     history.oldest_block = (newest + 1).saturating_sub(count.to::<u64>().min(MAX_HISTORY_BLOCKS));
     for number in history.oldest_block..=newest {
-        let header = reader.ledger.header(number)?;
+        let header = reader.blockchain.header(number)?;
         let blob_params = schedule.blob_params_at(number, header.timestamp);
         let blob_gas = header.blob_gas_used.zip(blob_params);
         history.base_fee_per_gas.push(header.base_fee_per_gas.unwrap_or(0).into());
@@ -76,7 +76,7 @@ pub(super) fn history(reader: &Reader<'_>, params: Params<'_>) -> Reply {
             used as f64 / blobs.max_blob_gas_per_block().max(1) as f64
         }));
         if !percentiles.is_empty() {
-            let tips = rewards(reader.ledger.store.summaries(number)?, &percentiles);
+            let tips = rewards(reader.blockchain.store.summaries(number)?, &percentiles);
             history.reward.get_or_insert_default().push(tips);
         }
         if number == newest {

@@ -17,7 +17,7 @@ pub(super) fn search(reader: &Reader<'_>, params: Params<'_>) -> Reply {
     let (first, last) = span(reader, filter.block_option)?;
     let (mut found, mut data_size) = (Vec::new(), 0);
     for number in first..=last {
-        let header = reader.ledger.header(number)?;
+        let header = reader.blockchain.header(number)?;
         if header.logs_bloom.is_zero() || !filter.matches_bloom(header.logs_bloom) {
             continue;
         }

@@ -18,7 +18,7 @@ use serde_json::value::RawValue;
 
 use self::lane::{Lane, Urgency};
 use self::reader::{Params, Reader, Reply, not_quick};
-use crate::ledger::Ledger;
+use crate::blockchain::Blockchain;
 use crate::{ChainError, Limits};
 
 type Handler = fn(&Reader<'_>, Params<'_>) -> Reply;
@@ -56,7 +56,7 @@ fn handler(method: &str) -> Option<Handler> {
 
 /// Runs reads in three lanes, so that a wallet's never waits behind a long one.
 pub(crate) struct Reads {
-    ledger: Arc<Ledger>,
+    blockchain: Arc<Blockchain>,
     limits: Limits,
     quick: Lane,
     /// For a short read that turns out to need more, such as the estimate of a deployment.
@@ -65,9 +65,9 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub(crate) fn new(ledger: Arc<Ledger>, limits: Limits) -> Result<Self, ChainError> {
+    pub(crate) fn new(blockchain: Arc<Blockchain>, limits: Limits) -> Result<Self, ChainError> {
         Ok(Self {
-            ledger,
+            blockchain,
             limits,
             quick: Lane::new(2, Urgency::Normal)?,
             extended: Lane::new(2, Urgency::Background)?,
@@ -79,10 +79,11 @@ impl Reads {
     pub(crate) async fn answer(&self, name: &str, params: Params<'_>, head: Head) -> Option<Reply> {
         let (method, handler) = rpc_api::method(name).zip(handler(name))?;
         let read = |is_quick| {
-            let (ledger, limits, meter) = (self.ledger.clone(), self.limits, Meter::current());
+            let (blockchain, limits, meter) =
+                (self.blockchain.clone(), self.limits, Meter::current());
             let params = params.map(RawValue::to_owned);
             move || {
-                let reader = Reader { ledger: &ledger, head, limits, is_quick };
+                let reader = Reader { blockchain: &blockchain, head, limits, is_quick };
                 meter.measure_blocking(|| handler(&reader, params.as_deref()))
             }
         };

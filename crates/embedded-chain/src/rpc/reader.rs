@@ -13,7 +13,7 @@ use rpc_api::{Meter, RpcError};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::ledger::{Ledger, STATE_WINDOW, Version};
+use crate::blockchain::{Blockchain, STATE_WINDOW, Version};
 use crate::store::StoredHeader;
 use crate::{ChainError, Limits};
 
@@ -22,7 +22,7 @@ pub(super) type Reply = Result<Box<RawValue>, RpcError>;
 
 /// The chain up to one head.
 pub(super) struct Reader<'a> {
-    pub(super) ledger: &'a Ledger,
+    pub(super) blockchain: &'a Blockchain,
     pub(super) head: Head,
     pub(super) limits: Limits,
     /// Whether it runs among the wallets' short reads, and must give up on anything long.
@@ -42,7 +42,7 @@ impl Reader<'_> {
     pub(super) fn find(&self, block: BlockId) -> Result<Option<u64>, ChainError> {
         let number = match block {
             BlockId::Number(tag) => Some(self.number(tag)),
-            BlockId::Hash(hash) => self.ledger.store.block_number(hash.block_hash)?,
+            BlockId::Hash(hash) => self.blockchain.store.block_number(hash.block_hash)?,
         };
         Ok(number.filter(|number| *number <= self.head.number))
     }
@@ -51,7 +51,7 @@ impl Reader<'_> {
         &self,
         block: impl Into<BlockId>,
     ) -> Result<Option<StoredHeader>, ChainError> {
-        self.find(block.into())?.map(|number| self.ledger.header(number)).transpose()
+        self.find(block.into())?.map(|number| self.blockchain.header(number)).transpose()
     }
 
     /// The state after `block`, or after the head.
@@ -64,7 +64,7 @@ impl Reader<'_> {
         if self.head.number - number >= STATE_WINDOW {
             return Err(ChainError::StateGone(number).into());
         }
-        Ok(self.ledger.version(number)?)
+        Ok(self.blockchain.version(number)?)
     }
 }
 

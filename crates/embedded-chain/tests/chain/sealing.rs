@@ -189,7 +189,7 @@ async fn a_full_block_leaves_the_rest_unread() {
     assert_eq!(chain.chain.seal(&mut best, NOW, Seal::IfNotEmpty).unwrap(), Some(1));
     assert_eq!(best.next(), Some(sent[2].clone()));
 
-    // A pool that has yet to apply that block offers its transactions again.
+    // A pool that has yet to apply that block gives the miner its transactions again.
     let stale = chain.best(&sent).await;
     chain.head.number = 1;
     assert_eq!(chain.mine_from(stale).await, [sent[2].hash()]);

@@ -1,4 +1,4 @@
-//! A server that was down while the corpus was mined has to tell the fate of its share of it.
+//! A server that was down while the corpus was mined has to tell the outcomes of its share of it.
 
 use std::time::{Duration, Instant};
 
@@ -67,7 +67,7 @@ impl Scenario {
                 "in block {number}, but {status}"
             );
         }
-        record(Figure::time("From the start until level", took));
+        record(Figure::time("From the start until synced", took));
         record(Figure::time("One request at a time would take", one_at_a_time));
         record(Figure::new("Speed-up", Unit::Times, one_at_a_time.div_duration_f64(took)));
         server.kill().await

@@ -32,7 +32,7 @@ const MAX_QUEUED: usize = 4096;
 const ACCOUNTS_A_READ: usize = 100;
 const CONCURRENT_READS: usize = 8;
 
-type Outcome = Result<Reading, SourceError>;
+type ReadResult = Result<Reading, SourceError>;
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -44,7 +44,7 @@ struct Reading {
 /// An account that has been read or is being read.
 #[derive(Clone)]
 struct Slot {
-    outcome: Shared<oneshot::Receiver<Outcome>>,
+    outcome: Shared<oneshot::Receiver<ReadResult>>,
     priority: Priority,
 }
 
@@ -62,7 +62,7 @@ impl Slot {
 pub(super) struct Job {
     at: BlockNumHash,
     address: Address,
-    outcome: oneshot::Sender<Outcome>,
+    outcome: oneshot::Sender<ReadResult>,
 }
 
 pub(super) struct Accounts {

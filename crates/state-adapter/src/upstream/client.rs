@@ -96,7 +96,7 @@ impl Client {
         Some(Self {
             name: name.into(),
             role: endpoint.role,
-            secrets: Secrets::of(endpoint),
+            secrets: Secrets::of(&endpoint.url, endpoint.proxy.as_ref(), &endpoint.headers),
             transport: Transport::new(endpoint)?,
             poke: Notify::new(),
             has_account_info: AtomicBool::new(true),

@@ -6,10 +6,9 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 use url::Url;
-
-use super::endpoint::Endpoint;
 
 pub(super) const MASK: &str = "[redacted]";
 /// A part of a URL this long is masked wherever it stands. A shorter one, such as `eth`, is masked
@@ -38,17 +37,16 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
-    pub(super) fn of(endpoint: &Endpoint) -> Self {
-        let mut anywhere: Vec<_> =
-            [&endpoint.url].into_iter().chain(&endpoint.proxy).flat_map(secrets_of).collect();
-        for value in endpoint.headers.values() {
+    pub(super) fn of(url: &Url, proxy: Option<&Url>, headers: &HeaderMap) -> Self {
+        let mut anywhere: Vec<_> = [url].into_iter().chain(proxy).flat_map(secrets_of).collect();
+        for value in headers.values() {
             let value = String::from_utf8_lossy(value.as_bytes());
             // A credential follows its scheme, as in `Bearer abc`.
             let credential = value.rsplit(' ').next().unwrap_or_default().to_owned();
             anywhere.extend([value.into_owned(), credential]);
         }
-        let host = endpoint.url.host_str().unwrap_or_default();
-        let with_port = endpoint.url.port_or_known_default().map(|port| format!("{host}:{port}"));
+        let host = url.host_str().unwrap_or_default();
+        let with_port = url.port_or_known_default().map(|port| format!("{host}:{port}"));
         // A bare name such as `node` would be found in ordinary sentences.
         let hosts = with_port.into_iter().chain(host.contains('.').then(|| host.to_owned()));
         let in_messages = anywhere.iter().cloned().chain(hosts).collect();
@@ -112,9 +110,8 @@ mod tests {
     fn every_secret_part_is_masked_and_other_words_are_kept() {
         let url = "https://ann:p%40ss@node.example/eth/v3/Key0123456789?token=abc123".parse();
         let url: Url = url.unwrap();
-        let mut endpoint = Endpoint::new(url.clone(), crate::upstream::Role::Full);
-        endpoint.add_header(&"node.example Authorization: Bearer t0ken".parse().unwrap());
-        let secrets = Secrets::of(&endpoint);
+        let header = (http::header::AUTHORIZATION, "Bearer t0ken".parse().unwrap());
+        let secrets = Secrets::of(&url, None, &HeaderMap::from_iter([header]));
         assert_eq!(
             secrets.scrub("t0ken is void at node.example"),
             "[redacted] is void at [redacted]"

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 /// A chain under Prague's rules, with a base fee of 1 gwei. Clones share it.
 #[derive(Clone)]
 pub struct MockChain {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ChainState>>,
     pub(super) changed: watch::Sender<()>,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct MockBlock {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct ChainState {
     pub(super) chain_id: u64,
     pub(super) blocks: Vec<MockBlock>,
     pub(super) finalized: Option<u64>,
@@ -45,7 +45,7 @@ pub(super) struct State {
     edit_header: Option<fn(&mut Header)>,
 }
 
-impl State {
+impl ChainState {
     pub(super) fn head(&self) -> BlockNumHash {
         self.blocks.last().map(|block| block.id).unwrap_or_default()
     }
@@ -59,7 +59,7 @@ impl State {
 impl MockChain {
     /// A chain that has only its genesis block, and no `finalized` tag.
     pub fn new(chain_id: u64) -> Self {
-        let state = Arc::new(Mutex::new(State { chain_id, ..State::default() }));
+        let state = Arc::new(Mutex::new(ChainState { chain_id, ..ChainState::default() }));
         let chain = Self { state, changed: watch::Sender::new(()) };
         chain.mine(&[]);
         chain
@@ -127,18 +127,18 @@ impl MockChain {
         });
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, ChainState> {
         self.state.lock()
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut ChainState) -> T) -> T {
         let outcome = change(&mut self.state());
         self.changed.send_replace(());
         outcome
     }
 }
 
-fn seal(state: &mut State, transactions: &[Signed]) -> BlockNumHash {
+fn seal(state: &mut ChainState, transactions: &[Signed]) -> BlockNumHash {
     let number = state.blocks.len() as u64;
     state.sealed += 1;
     let mut header = Header {

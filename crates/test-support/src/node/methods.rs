@@ -5,11 +5,11 @@ use alloy_primitives::{Address, Bytes, TxHash, U64, keccak256};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::chain::{MockBlock, State};
+use super::chain::{ChainState, MockBlock};
 use super::{Faults, Log};
 
 /// A result's JSON, or an error object.
-pub(super) type Outcome = Result<String, Value>;
+pub(super) type CallResult = Result<String, Value>;
 
 pub(super) fn error(code: i32, message: &str) -> Value {
     json!({ "code": code, "message": message })
@@ -17,7 +17,7 @@ pub(super) fn error(code: i32, message: &str) -> Value {
 
 /// The chain as one node shows it.
 pub(super) struct Shown<'a> {
-    pub(super) state: &'a State,
+    pub(super) state: &'a ChainState,
     pub(super) faults: &'a Faults,
 }
 
@@ -41,7 +41,7 @@ impl Shown<'_> {
         }
     }
 
-    pub(super) fn answer(&self, method: &str, params: &[Value], log: &mut Log) -> Outcome {
+    pub(super) fn answer(&self, method: &str, params: &[Value], log: &mut Log) -> CallResult {
         let head = self.head().id.number;
         let result = match method {
             "eth_chainId" => json!(U64::from(self.state.chain_id)),

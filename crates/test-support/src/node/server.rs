@@ -27,7 +27,7 @@ use tokio_tungstenite::accept_hdr_async_with_config;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::methods::{Outcome, Shown, error};
+use super::methods::{CallResult, Shown, error};
 use super::{Recorded, Shared};
 
 /// A final text frame whose 64-bit length is 2^30.
@@ -217,7 +217,7 @@ impl Shared {
         }
     }
 
-    fn call(&self, call: &Value, subscriptions: Option<&mut Subscriptions>) -> Outcome {
+    fn call(&self, call: &Value, subscriptions: Option<&mut Subscriptions>) -> CallResult {
         if self.throttled_for().is_some() {
             return Err(error(-32005, "limit exceeded"));
         }
@@ -273,7 +273,7 @@ fn mentions(body: &[u8], method: &str) -> bool {
     String::from_utf8_lossy(body).contains(method)
 }
 
-fn envelope(id: &Value, outcome: Outcome) -> String {
+fn envelope(id: &Value, outcome: CallResult) -> String {
     match outcome {
         Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#),
         Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#),

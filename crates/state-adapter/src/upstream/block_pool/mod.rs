@@ -192,7 +192,7 @@ impl BlockPool {
         for block in blocks.into_iter().filter(|block| request.heights.contains(&block.number())) {
             (count, bytes) = (count + 1, bytes + block.size);
             self.peers[request.peer].note_block(&block);
-            self.offer(block, request.peer, now);
+            self.hold_if_better(block, request.peer, now);
         }
         self.note_asked(request.peer, request.heights.clone());
         if self.awaited().is_some_and(|height| absent.contains(&height)) {
@@ -404,13 +404,13 @@ impl BlockPool {
         }
         for (peer, tip) in tips {
             if self.held.get(&tip.number()).is_some_and(|held| held.block.id() == tip.id()) {
-                self.offer(tip, peer, now);
+                self.hold_if_better(tip, peer, now);
             }
         }
     }
 
     /// Holds `block`, unless one that is as good is held at its height.
-    fn offer(&mut self, block: Arc<FetchedBlock>, peer: usize, now: Instant) {
+    fn hold_if_better(&mut self, block: Arc<FetchedBlock>, peer: usize, now: Instant) {
         let height = block.number();
         let Some(held) = self.held.get(&height) else { return self.hold(block, peer, now) };
         if held.block.mismatch.is_none() || block.mismatch.is_some() {

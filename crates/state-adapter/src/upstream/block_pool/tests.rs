@@ -241,7 +241,7 @@ fn the_window_is_bounded_in_heights_and_in_bytes() {
 }
 
 #[test]
-fn once_level_a_new_tip_needs_no_request_and_a_stall_is_caught_up_again() {
+fn once_synced_a_new_tip_needs_no_request_and_a_stall_is_caught_up_again() {
     let mut simulation = Simulation::new(&[Behaviour::Good], 100, 1000, 1);
     simulation.run_to(100);
     simulation.asked.clear();

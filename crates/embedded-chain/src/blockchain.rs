@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use state_adapter::Schedule;
 
-use crate::state::{Diff, State};
+use crate::state::{Diff, StateTrie};
 use crate::store::{Executed, Store, StoredHeader};
 use crate::{ChainError, GenesisBlock};
 
@@ -25,20 +25,20 @@ const SNAPSHOT_INTERVAL: u64 = 256;
 #[derive(Clone)]
 pub(crate) struct Version {
     pub(crate) header: StoredHeader,
-    pub(crate) state: State,
+    pub(crate) state: StateTrie,
 }
 
 /// A block that is ready to be stored.
 pub(crate) type Built = (Version, Vec<Executed>, Diff);
 
-pub(crate) struct Ledger {
+pub(crate) struct Blockchain {
     pub(crate) schedule: Schedule,
     pub(crate) store: Store,
     /// By block number. Never empty, and never locked across I/O or execution.
     versions: RwLock<BTreeMap<u64, Arc<Version>>>,
 }
 
-impl Ledger {
+impl Blockchain {
     pub(crate) fn open(folder: &Path, genesis: GenesisBlock) -> Result<Self, ChainError> {
         let chain = genesis.chain_id();
         let GenesisBlock { config, header, state: genesis_state } = genesis;
