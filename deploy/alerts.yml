@@ -72,3 +72,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "No replica holds the lease, so nothing is relayed" }
+      - alert: TxpooldReloadFailed
+        expr: increase(txpool_reloads_total{outcome="failed"}[15m]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} could not reload, and keeps its old settings" }
