@@ -13,6 +13,7 @@ mod harness;
 mod history_bounds;
 mod limits;
 mod passthrough;
+mod payments;
 mod protocol;
 mod relay;
 mod rude;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use alloy_primitives::TxHash;
 use async_trait::async_trait;
+use pool_core::Key;
 use pool_service::{
-    Cluster, ClusterDown, Delivery, Failure, Heights, Proposal, Replica, SendError, Verdict,
+    Cluster, ClusterDown, Delivery, Failure, Heights, Payments, Proposal, Replica, SendError,
+    Verdict,
 };
 use state_adapter::ChainId;
 use tokio::sync::{Mutex, watch};
@@ -90,6 +92,11 @@ impl Cluster for EtcdCluster {
         if let Ok(etcd) = self.link.etcd() {
             let _ = etcd.put(self.link.keys().deliveries(), encode(&deliveries)).await;
         }
+    }
+
+    async fn share_payments(&self, key: Key, payments: Payments) -> Result<(), ClusterDown> {
+        let etcd = self.link.connection().await?;
+        self.link.payments().share((&etcd, self.link.keys()), key, &payments).await
     }
 
     fn heights(&self) -> Heights {

@@ -6,6 +6,7 @@
 //! | `pool/SENDER` | none; written with each of the sender's keys, for compare-and-set |
 //! | `pool/SENDER/NONCE` | an [`Entry`](pool_service::Entry) |
 //! | `pool/SENDER/NONCE/reserved` | a [`Reservation`](pool_service::Reservation) |
+//! | `payments/SENDER/NONCE` | the [`Payments`](pool_service::Payments) of a deleted entry, for a day |
 //! | `heights` | the [`Heights`](pool_service::Heights) |
 //! | `clock` | random; written with all of the above, so that one read tells the newest revision |
 //! | `deliveries` | the upstreams' answers to the relay's last batch |
@@ -36,6 +37,7 @@ pub(crate) enum Named {
     Guard(Address),
     Entry(Key),
     Reservation(Key),
+    Payments,
     Heights,
     Clock,
     Deliveries,
@@ -82,15 +84,19 @@ impl Keys {
         self.entry(key) + "/reserved"
     }
 
+    pub(crate) fn payments(&self, Key { sender, nonce }: Key) -> String {
+        format!("{}payments/{sender:x}/{nonce:016x}", self.prefix)
+    }
+
     /// A write of the clock. Its value tells this revision from the same one of an etcd that was restored.
     pub(crate) fn tick(&self) -> TxnOp {
         TxnOp::put(self.clock(), B64::random().to_vec(), None)
     }
 
-    /// Ranges that together hold the pool. etcd's cost for a page follows the range that it is of.
-    pub(crate) fn slices(&self) -> impl Iterator<Item = (String, String)> {
-        (0..16).map(|digit| {
-            (self.of(&format!("pool/{digit:x}")), self.of(&format!("pool/{digit:x}~")))
+    /// Ranges that together hold `folder`. etcd's cost for a page follows the range that it is of.
+    pub(crate) fn slices(&self, folder: &str) -> impl Iterator<Item = (String, String)> {
+        (0..16).map(move |digit| {
+            (self.of(&format!("{folder}/{digit:x}")), self.of(&format!("{folder}/{digit:x}~")))
         })
     }
 
@@ -104,6 +110,7 @@ impl Keys {
             ["heights"] => Some(Named::Heights),
             ["clock"] => Some(Named::Clock),
             ["deliveries"] => Some(Named::Deliveries),
+            ["payments", _, _] => Some(Named::Payments),
             ["pool", sender] => sender.parse().ok().map(Named::Guard),
             ["pool", sender, nonce] => key(sender, nonce).map(Named::Entry),
             ["pool", sender, nonce, "reserved"] => key(sender, nonce).map(Named::Reservation),

@@ -13,14 +13,16 @@ use tokio::time::{Instant, sleep};
 
 use crate::etcd::Etcd;
 use crate::heights;
-use crate::keys::Named;
+use crate::keys::{Named, encode};
 use crate::link::Link;
 
 const LEASE: Duration = Duration::from_secs(4);
 const PERIOD: Duration = Duration::from_secs(1);
 /// A leader that catches up with the chain for longer than this makes way.
 const MAX_CATCH_UP: Duration = Duration::from_secs(60);
-const DELETIONS_AT_ONCE: usize = 128;
+/// Each may come with a write of its payments, and etcd takes 128 operations and 1.5 MiB at once.
+const DELETIONS_AT_ONCE: usize = 64;
+const PAYMENT_BYTES_AT_ONCE: usize = 1 << 20;
 /// A sweep reads every key, so it rests for this many times as long as that took.
 const SWEEP_REST: u32 = 4;
 
@@ -94,7 +96,7 @@ async fn keep_sweeping(link: &Link, replica: &Replica, etcd: &Etcd) -> Infallibl
 /// Returns whether it found anything to delete.
 async fn sweep(link: &Link, replica: &Replica, etcd: &Etcd) -> Result<bool, ClusterDown> {
     let mut found = false;
-    for mut slice in link.keys().slices() {
+    for mut slice in link.keys().slices("pool") {
         while let mut page = etcd.page(&mut slice, GetOptions::new().with_keys_only()).await?
             && !page.is_empty()
         {
@@ -109,19 +111,39 @@ async fn sweep(link: &Link, replica: &Replica, etcd: &Etcd) -> Result<bool, Clus
                 heights::update(link, etcd, announce).await?;
                 found = true;
             }
-            for garbage in page.chunks(DELETIONS_AT_ONCE) {
-                let unchanged = |kv: &KeyValue| {
-                    Compare::mod_revision(kv.key(), CompareOp::Equal, kv.mod_revision())
-                };
-                let delete =
-                    Txn::new().when(Vec::from_iter(garbage.iter().map(unchanged))).and_then(
-                        Vec::from_iter(garbage.iter().map(|kv| TxnOp::delete(kv.key(), None))),
-                    );
-                etcd.txn(delete).await?;
+            while !page.is_empty() {
+                delete_some(link, replica, etcd, &mut page).await?;
             }
         }
     }
     Ok(found)
+}
+
+/// Takes some keys off `garbage` and deletes them, unless one has changed. The outcomes of named payments
+/// take the place of their entries in the same step.
+async fn delete_some(
+    link: &Link,
+    replica: &Replica,
+    etcd: &Etcd,
+    garbage: &mut Vec<KeyValue>,
+) -> Result<(), ClusterDown> {
+    let (mut unchanged, mut deletions, mut payments, mut bytes) = (vec![], vec![], vec![], 0);
+    while deletions.len() < DELETIONS_AT_ONCE
+        && bytes < PAYMENT_BYTES_AT_ONCE
+        && let Some(kv) = garbage.pop()
+    {
+        unchanged.push(Compare::mod_revision(kv.key(), CompareOp::Equal, kv.mod_revision()));
+        deletions.push(TxnOp::delete(kv.key(), None));
+        if let Some(Named::Entry(key)) = link.keys().parse(kv.key())
+            && let Some(value) = replica.payments_at(key).as_ref().map(encode)
+        {
+            bytes += value.len();
+            payments.push((key, value));
+        }
+    }
+    link.payments()
+        .write((etcd, link.keys()), Txn::new().when(unchanged), deletions, payments)
+        .await
 }
 
 fn subject(link: &Link, kv: &KeyValue) -> Option<Subject> {
@@ -129,6 +151,6 @@ fn subject(link: &Link, kv: &KeyValue) -> Option<Subject> {
         Named::Guard(sender) => Some(Subject::Sender(sender)),
         Named::Entry(key) => Some(Subject::Entry { key, is_removal: link.is_removed(key) }),
         Named::Reservation(key) => Some(Subject::Reservation(key)),
-        Named::Heights | Named::Clock | Named::Deliveries => None,
+        Named::Payments | Named::Heights | Named::Clock | Named::Deliveries => None,
     }
 }

@@ -13,6 +13,7 @@ mod heights;
 mod keys;
 mod lead;
 mod link;
+mod payments;
 mod propose;
 mod session;
 

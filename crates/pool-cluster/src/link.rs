@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::etcd::{Etcd, too_slow};
 use crate::keys::Keys;
+use crate::payments::PaymentLease;
 
 /// How long calls wait for a lost connection to be replaced, as when etcd elects a leader. After that
 /// they are refused at once.
@@ -37,6 +38,7 @@ pub(crate) struct Link {
     heights: Mutex<(Heights, i64)>,
     /// The nonces whose entries say that they were removed.
     removed: Mutex<HashSet<Key>>,
+    payments: PaymentLease,
 }
 
 impl Link {
@@ -52,11 +54,16 @@ impl Link {
             applied: watch::Sender::new(0),
             heights: Mutex::default(),
             removed: Mutex::default(),
+            payments: PaymentLease::default(),
         }
     }
 
     pub(crate) const fn keys(&self) -> &Keys {
         &self.keys
+    }
+
+    pub(crate) const fn payments(&self) -> &PaymentLease {
+        &self.payments
     }
 
     /// The connection, if there is one now.

@@ -181,7 +181,7 @@ impl<'a> Sessions<'a> {
         for key in [keys.clock(), keys.heights()] {
             self.apply(&etcd.get(key, revision).await?, Age::Stored).await?;
         }
-        for mut slice in keys.slices() {
+        for mut slice in keys.slices("payments").chain(keys.slices("pool")) {
             while let page =
                 etcd.page(&mut slice, GetOptions::new().with_revision(revision)).await?
                 && !page.is_empty()
@@ -235,6 +235,7 @@ impl<'a> Sessions<'a> {
                 Some(Named::Reservation(key)) => {
                     writes.push(Replicated::Reservation(key, decode(kv)?))
                 }
+                Some(Named::Payments) => writes.push(Replicated::Payments(decode(kv)?)),
                 Some(Named::Deliveries) => writes.push(Replicated::Deliveries(decode(kv)?)),
                 Some(Named::Heights) => self.link.set_heights(decode(kv)?, kv.mod_revision()),
                 Some(Named::Clock) => clock = Some(kv.value().to_vec()),

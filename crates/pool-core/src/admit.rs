@@ -282,10 +282,7 @@ fn check_blob_rules(candidate: &Candidate) -> Result<(), Refusal> {
 }
 
 fn check_bump(tx: &Tx, min: Bid) -> Result<(), Refusal> {
-    let enough = tx.fee_cap() >= min.fee_cap
-        && tx.tip() >= min.tip
-        && tx.signed().max_fee_per_blob_gas() >= min.blob_fee_cap;
-    if enough { Ok(()) } else { Err(Refusal::ReplacementUnderpriced { min }) }
+    if min.is_met_by(tx) { Ok(()) } else { Err(Refusal::ReplacementUnderpriced { min }) }
 }
 
 impl Config {

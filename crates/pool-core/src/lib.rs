@@ -51,6 +51,7 @@ mod refusal;
 mod reserve;
 mod sender;
 mod share;
+mod terms;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tx;
@@ -67,6 +68,7 @@ pub use pool::Pool;
 pub use read::{Listed, Page, Query, Snapshot, Totals};
 pub use refusal::{Bid, Limit, Overdraft, Refusal};
 pub use share::Trial;
+pub use terms::{Label, Payment, Reference, Terms, content_digest};
 pub use tx::{
     Key, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Sidecar, Signed, Tx, Wei, decode, recover_authorities,
     recover_signer,

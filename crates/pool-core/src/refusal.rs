@@ -95,6 +95,14 @@ pub enum Refusal {
     FutureReplacesPending { next_nonce: u64 },
     #[error("txpool is full: {0}")]
     PoolFull(Limit),
+    #[error("nonce {nonce} is taken by another transaction; the next free one is {next_nonce}")]
+    NonceTaken { nonce: u64, next_nonce: u64 },
+    #[error("invalid bumps[{index}]: {cause}")]
+    InvalidBump { index: usize, cause: String },
+    #[error("txpool is full: references are at their cap; each is kept for a day after finality")]
+    TooManyReferences,
+    #[error("replicas share only local transactions, so this one cannot have a reference")]
+    ReferenceNotLocal,
 }
 
 impl Refusal {

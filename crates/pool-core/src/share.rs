@@ -82,7 +82,10 @@ impl Pool {
             let local = pool.is_local(&key.sender);
             match pool.entries.get(&key).filter(|held| held.tx == tx).map(|held| held.origin) {
                 Some(Origin::Rpc) => {}
-                Some(Origin::Mirror) => pool.adopt(key, local, Some(Origin::Rpc)),
+                Some(Origin::Mirror) => {
+                    pool.exchange(tx, local);
+                    pool.adopt(key, local, Some(Origin::Rpc));
+                }
                 None => {
                     pool.take(key, State::Replaced(tx.hash()));
                     if pool.bar(&tx).is_some() {
@@ -95,5 +98,19 @@ impl Pool {
             pool.settle(key.sender);
             pool.enforce_limits(Some(key));
         })
+    }
+
+    /// Puts `tx` in the place of the same bytes, which came without its terms.
+    fn exchange(&mut self, tx: Arc<Tx>, local: bool) {
+        let Some(entry) = self.entries.get_mut(&tx.key()) else { return };
+        self.tx_index.remove(entry, local);
+        entry.tx = tx.clone();
+        self.tx_index.insert(entry, local);
+        let sender = sender_mut(&mut self.senders, tx.sender());
+        if sender.is_unminable(tx.nonce()) {
+            sender.release(tx.nonce());
+            sender.mark_unminable(tx.nonce(), tx.size());
+        }
+        self.by_hash.insert(tx.hash(), tx);
     }
 }

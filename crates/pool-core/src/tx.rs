@@ -1,7 +1,7 @@
 //! From bytes to a transaction with a known sender. Nothing here needs the pool or its lock.
 
 use std::num::NonZeroU64;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use alloy_consensus::crypto::SECP256K1N_HALF;
 use alloy_consensus::transaction::RlpEcdsaDecodableTx;
@@ -14,7 +14,7 @@ use alloy_primitives::{Address, AddressChecksumBuffer, B256, Signature, TxHash, 
 use secp256k1::Message;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 
-use crate::{Fork, Refusal};
+use crate::{Fork, Refusal, Terms};
 
 /// A signed transaction as blocks hold it: a blob transaction has no sidecar.
 pub type Signed = EthereumTxEnvelope<TxEip4844>;
@@ -103,6 +103,7 @@ pub struct Tx {
     checksummed_recipient: OnceLock<AddressChecksumBuffer>,
     /// The fork whose checks of content it has passed. They read all of its data.
     pub(crate) sound_under: Option<Fork>,
+    pub(crate) terms: Option<Arc<Terms>>,
 }
 
 impl PartialEq for Tx {
@@ -140,6 +141,7 @@ impl Tx {
             authorities,
             checksummed_recipient: OnceLock::new(),
             sound_under: None,
+            terms: None,
         }
     }
 
@@ -204,9 +206,9 @@ impl Tx {
         gas + blob_gas + Wei::from(tx.value())
     }
 
-    /// The length of its encoding, without a sidecar.
-    pub const fn size(&self) -> usize {
-        self.size as usize
+    /// The length of its encoding, without a sidecar, and of the bumps that it holds.
+    pub fn size(&self) -> usize {
+        self.size as usize + self.bumps().iter().map(|bump| bump.size as usize).sum::<usize>()
     }
 
     /// Whether it is of type 3.

@@ -19,6 +19,7 @@ use crate::blobs::Pin;
 use crate::chain_sync::ReadAt;
 use crate::cluster::Proposal;
 use crate::error::{Rejected, SendError};
+use crate::payments::rules::{Demands, Ruling, rule};
 use crate::reservations::{Accepted, FirstAnswer, Wait, waits};
 use crate::state::State;
 
@@ -106,6 +107,8 @@ enum Source {
 pub(crate) struct Admission {
     origin: Origin,
     candidates: Vec<Result<Candidate, Rejected>>,
+    /// What the client asks of its one candidate, if it is more than to be pooled.
+    demands: Option<Arc<Demands>>,
     placed: Vec<Placed>,
     /// How many of the candidates are to be placed for now.
     end: usize,
@@ -125,6 +128,7 @@ impl Admission {
             origin,
             placed: Vec::with_capacity(candidates.len()),
             candidates,
+            demands: None,
             end: 0,
             reading: None,
             reads: 0,
@@ -142,6 +146,21 @@ impl Admission {
         // A mirrored transaction that is refused is seen again or seen mined, so it is worth no call.
         let looks = may_lag && self.origin == Origin::Rpc;
         self.second_look = if looks { SecondLook::NotTaken } else { SecondLook::Done };
+    }
+
+    /// The next candidate, unless it has failed its checks.
+    pub(crate) fn next_tx(&self) -> Option<Arc<Tx>> {
+        Some(self.candidates.get(self.placed.len())?.as_ref().ok()?.tx.clone())
+    }
+
+    /// Gives the next candidate its bumps and the client's demands, or fails it for them.
+    pub(crate) fn set_terms(&mut self, terms: Result<(Arc<Tx>, Demands), SendError>) {
+        let Some(next) = self.candidates.get_mut(self.placed.len()) else { return };
+        let Ok(candidate) = next else { return };
+        match terms {
+            Ok((tx, demands)) => (candidate.tx, self.demands) = (tx, Some(demands.into())),
+            Err(error) => *next = Err(Rejected::of(candidate.tx.hash(), error)),
+        }
     }
 
     pub(crate) fn has_blobs(&self) -> bool {
@@ -232,6 +251,19 @@ impl Admission {
 
         let local = state.pool.will_be_local(&key.sender, self.origin);
         let is_shared = conditions.is_clustered && local && self.origin == Origin::Rpc;
+        let demands = self.demands.clone();
+        if conditions.is_clustered && !local && demands.iter().any(|it| it.reference.is_some()) {
+            return Err(Refusal::ReferenceNotLocal.into());
+        }
+        let tx = match rule(state, &tx, demands.as_deref(), account, local) {
+            Ok(Ruling::Admit(labelled)) => labelled.unwrap_or(tx),
+            Ok(Ruling::Repeat(first)) => return Ok(Placed::Done(Ok(first))),
+            Ok(Ruling::Wait(answer)) => return Err(Stop::Needs(Need::Answer(answer))),
+            Err(refusal) => {
+                self.confirm(&refusal, (&source, at), state)?;
+                if is_shared { tx } else { return Err(refusal.into()) }
+            }
+        };
         let wait = self.wait(conditions);
         let reserves = wait.is_some() && !is_shared && {
             let follows =
@@ -276,6 +308,7 @@ impl Admission {
                 accepted,
                 is_current.then(|| state.sync.at_head().block),
                 wait.is_some(),
+                demands,
             );
             self.proposals.push((self.placed.len(), proposal));
             return Ok(Placed::Proposed);

@@ -10,13 +10,18 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::{B256, TxHash};
 use async_trait::async_trait;
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Account, Key, Tx};
+use pool_core::{Account, Key, Label, Tx};
 use tokio::sync::watch;
 
 use crate::deliveries::Delivery;
 use crate::error::{ClusterDown, SendError};
-use crate::journal::Stored;
+use crate::history::{History, Outcome};
+use crate::journal::{Stored, unless_absent};
+use crate::payments::rules::Demands;
 use crate::reservations::{Accepted, Decision};
+
+/// Of a nonce with more labelled versions than this, the newest are shared, so that one write holds them.
+pub(crate) const MAX_LABELS: usize = 256;
 
 /// Replicas that share their locals. An implementation drives a [`Replica`](crate::Replica).
 #[async_trait]
@@ -29,6 +34,9 @@ pub trait Cluster: Send + Sync + 'static {
 
     /// Passes the upstreams' answers on to the other replicas, if that can be done at once.
     async fn share_deliveries(&self, deliveries: &[(TxHash, Delivery)]);
+
+    /// Writes the imported outcomes of the named payments at `key`.
+    async fn share_payments(&self, key: Key, payments: Payments) -> Result<(), ClusterDown>;
 
     /// How far the other replicas have come, as of the last barrier or later.
     fn heights(&self) -> Heights;
@@ -59,6 +67,8 @@ pub enum Verdict {
     Unneeded,
     /// It has to wait for the end of a reservation of its sender.
     Blocked,
+    /// Its reference names a payment that was made before, by this transaction.
+    Repeat(TxHash),
 }
 
 /// A change to one nonce that a replica asks for.
@@ -74,7 +84,10 @@ pub(crate) enum Order {
     Add {
         basis: Basis,
         may_wait: bool,
+        demands: Option<Arc<Demands>>,
     },
+    /// Replaces the transaction of this hash by a bump that it holds.
+    Release(TxHash),
     /// Writes what is pooled here and absent there.
     Republish,
     Remove,
@@ -88,10 +101,15 @@ impl Proposal {
     }
 
     /// A send, whose account is known to be that at `current`, if it is.
-    pub(crate) fn add(accepted: Accepted, current: Option<BlockNumHash>, may_wait: bool) -> Self {
+    pub(crate) fn add(
+        accepted: Accepted,
+        current: Option<BlockNumHash>,
+        may_wait: bool,
+        demands: Option<Arc<Demands>>,
+    ) -> Self {
         let height = current.unwrap_or(accepted.read_at.block).number;
         let basis = Basis { account: accepted.account, height, read_at: current.map(|it| it.hash) };
-        Self::new(Order::Add { basis, may_wait }, accepted.saved.tx)
+        Self::new(Order::Add { basis, may_wait, demands }, accepted.saved.tx)
     }
 
     pub(crate) fn with_blobs(self, network_form: Vec<u8>) -> Self {
@@ -150,6 +168,7 @@ pub enum Replicated {
     Entry(Key, Entry),
     Reservation(Key, Reservation),
     Deliveries(Vec<(TxHash, Delivery)>),
+    Payments(Payments),
 }
 
 /// All that there is to say of a nonce. Applying it twice, or without its earlier versions, gives the
@@ -159,6 +178,9 @@ pub struct Entry {
     /// The nonce's earlier transactions, oldest first. Any of them may yet be mined.
     pub(crate) replaced: Vec<TxHash>,
     pub(crate) holder: Holder,
+    /// The labels of the holder and of those that it replaced. Format 1 has none.
+    #[borsh(deserialize_with = "unless_absent")]
+    pub(crate) labels: Vec<(TxHash, Label)>,
 }
 
 impl Entry {
@@ -187,6 +209,20 @@ pub(crate) struct Pooled {
     pub(crate) basis: Basis,
     /// The sender's pending nonce once this is pooled, on that basis.
     pub(crate) next_nonce: u64,
+}
+
+/// The outcomes of the named payments at one nonce. They outlast its entry.
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
+pub struct Payments(pub(crate) Vec<Outcome>);
+
+impl Payments {
+    pub(crate) fn at(history: &History, key: Key) -> Option<Self> {
+        let named = history.at(key).rev().filter(|outcome| outcome.label.payment.is_some());
+        let brief = |outcome: &Outcome| Outcome { deliveries: Vec::new(), ..outcome.clone() };
+        let mut outcomes: Vec<_> = named.take(MAX_LABELS).map(brief).collect();
+        outcomes.reverse();
+        (!outcomes.is_empty()).then_some(Self(outcomes))
+    }
 }
 
 /// A send that waits for the nodes' first answers, or their refusal of it.

@@ -12,7 +12,7 @@ use alloy_consensus::Transaction;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, B64, B128, TxHash};
 use parking_lot::RwLock;
-use pool_core::{Key, Origin, Reason, Saved, State, Step, Tx};
+use pool_core::{Key, Label, Origin, Reason, Saved, State, Step, Tx};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
@@ -50,6 +50,7 @@ pub struct TxEvent {
     pub to: Option<Address>,
     pub state: State,
     pub timeline: Timeline,
+    pub label: Label,
     /// `None` for news of a transaction that had already left the pool.
     pub detail: Option<Detail>,
     reason: Option<Reason>,
@@ -72,6 +73,7 @@ impl TxEvent {
             hash: tx.hash(),
             key: tx.key(),
             to: tx.signed().to(),
+            label: tx.label().clone(),
             state,
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
             detail: Some(Detail { tx, step, origin, local }),
@@ -88,7 +90,17 @@ impl TxEvent {
     pub(crate) fn of_outcome(outcome: &Outcome, cause: Option<Reason>) -> Self {
         let Outcome { hash, key, to, state, timeline, .. } = *outcome;
         let reason = cause.or(state.reason());
-        Self { hash, key, to, state, timeline, detail: None, reason, was_accepted: false }
+        Self {
+            label: outcome.label.clone(),
+            hash,
+            key,
+            to,
+            state,
+            timeline,
+            detail: None,
+            reason,
+            was_accepted: false,
+        }
     }
 
     /// Whether the transaction's state is a new one. One that leaves with its outcome unknown keeps its

@@ -12,6 +12,7 @@
 mod admin;
 mod admission;
 mod blobs;
+mod bumps;
 mod chain_sync;
 mod cluster;
 mod config;
@@ -19,9 +20,11 @@ mod context;
 mod deliveries;
 mod error;
 mod events;
+mod exported;
 mod history;
 mod journal;
 mod obstacles;
+mod payments;
 mod recent;
 mod relay;
 mod replica;
@@ -41,6 +44,7 @@ mod telemetry;
 mod tracked_pool;
 
 pub use admin::{Removal, Unconfirmed};
+pub use cluster::Payments;
 pub use cluster::{Cluster, Entry, Heights, Judgement, Proposal, Replicated, Reservation, Verdict};
 pub use config::Config;
 pub use deliveries::{Delivery, DeliveryOutcome};
@@ -48,9 +52,12 @@ pub use error::{ClusterDown, Failure, Rejected, SendError};
 pub use events::{
     Cursor, CursorError, Detail, Event, EventBatch, Events, Submission, Subscriber, TxEvent,
 };
-pub use history::Timeline;
+pub use exported::{Exported, Version};
+pub use history::{REFERENCE_LIFETIME, Timeline};
 pub use journal::{JournalDown, Store};
 pub use obstacles::Blocker;
+pub use payments::request::SendTerms;
+pub use payments::transfer::ExportCursor;
 pub use recent::Recent;
 pub use replica::{Age, ChainView, Replica, Subject};
 pub use running::Running;

@@ -5,20 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_eips::BlockNumHash;
-use alloy_primitives::map::AddressSet;
+use alloy_primitives::map::{AddressSet, HashSet};
 use alloy_primitives::{Address, B64, TxHash};
-use pool_core::{Key, Origin, Reason, Refusal, Saved, Snapshot, State as TxState, Time, Trial, Tx};
+use pool_core::{
+    Key, Label, Origin, Reason, Reference, Refusal, Saved, Snapshot, State as TxState, Time, Trial,
+    Tx,
+};
 use state_adapter::{NodeRefusal, RefusalKind, blocking};
 
 use crate::chain_sync::ReadAt;
 use crate::cluster::{
-    Basis, Entry, Hold, Holder, Judgement, Order, Pooled, Proposal, Replicated, Reservation,
-    Verdict,
+    Basis, Entry, Hold, Holder, Judgement, MAX_LABELS, Order, Payments, Pooled, Proposal,
+    Replicated, Reservation, Verdict,
 };
 use crate::context::Context;
 use crate::deliveries::Delivery;
 use crate::error::{ClusterDown, SendError};
 use crate::journal::Stored;
+use crate::payments::rules::{Ruling, label_of, rule};
 use crate::reservations::{Accepted, Decision, Wait, waits};
 use crate::state::State;
 
@@ -73,7 +77,8 @@ impl Replica {
     ) -> Vec<Result<Judgement, Refusal>> {
         self.context.read(|state| {
             let (trial, blocked) = (state.pool.pool().trial(), AddressSet::default());
-            let mut round = Round { state, trial, blocked, owner: self.id };
+            let mut round =
+                Round { state, trial, blocked, references: HashSet::default(), owner: self.id };
             proposals.into_iter().map(|proposal| round.judge(proposal)).collect()
         })
     }
@@ -97,9 +102,18 @@ impl Replica {
             let unsynced = self.context.write(|state| {
                 for write in writes.by_ref().take(WRITES_PER_LOCK) {
                     match write {
-                        Replicated::Entry(key, entry) => apply_entry(state, key, entry, age, now),
+                        Replicated::Entry(key, mut entry) => {
+                            let labels = std::mem::take(&mut entry.labels);
+                            apply_entry(state, key, entry, age, now);
+                            for (hash, label) in &labels {
+                                state.pool.edit_history(|history| history.add_label(hash, label));
+                            }
+                        }
                         Replicated::Reservation(key, Reservation(hold)) => {
                             self.apply_hold(state, key, hold, age, upstreams.clone(), now);
+                        }
+                        Replicated::Payments(Payments(outcomes)) => {
+                            state.pool.adopt_outcomes(outcomes)
                         }
                         Replicated::Deliveries(deliveries) => {
                             for (hash, delivery) in deliveries {
@@ -139,6 +153,8 @@ impl Replica {
                 Some(Subject::Sender(sender)) => {
                     rules.account(&sender).is_none()
                         && !reservations.has_sender(sender)
+                        // A replica that has missed a payment must fail its compare-and-set.
+                        && !history.references().has_sender(sender)
                         && history.last_of(sender).is_none_or(|last| last.is_final(finalized))
                 }
                 // An outcome is forgotten only once it is final, or given up.
@@ -153,6 +169,11 @@ impl Replica {
                 None => false,
             });
         });
+    }
+
+    /// What has to stay in the cluster once the entry at `key` is deleted.
+    pub fn payments_at(&self, key: Key) -> Option<Payments> {
+        self.context.read(|state| Payments::at(state.pool.history(), key))
     }
 
     pub fn chain_view(&self) -> ChainView {
@@ -222,13 +243,31 @@ struct Round<'a> {
     trial: Trial<'a>,
     /// The senders of which one has to wait, so that their later ones do too.
     blocked: AddressSet,
+    /// The references that the round has taken, which the pool does not show yet.
+    references: HashSet<Reference>,
     owner: u64,
 }
 
 impl Round<'_> {
     fn judge(&mut self, proposal: &Proposal) -> Result<Judgement, Refusal> {
-        let (State { pool, reservations, .. }, tx) = (self.state, &proposal.tx);
-        let (key, hash, rules) = (tx.key(), tx.hash(), pool.pool());
+        let State { pool, reservations, .. } = self.state;
+        let (key, hash, rules) = (proposal.tx.key(), proposal.tx.hash(), pool.pool());
+        let mut labelled = None;
+        if let Order::Add { basis, demands, .. } = &proposal.order
+            && reservations.accepted(key, hash).is_none()
+        {
+            let reference = demands.as_ref().and_then(|demands| demands.reference.clone());
+            if reference.is_some_and(|reference| !self.references.insert(reference)) {
+                return Ok(Judgement::Nothing(Verdict::Blocked));
+            }
+            labelled =
+                match rule(self.state, &proposal.tx, demands.as_deref(), basis.account, true)? {
+                    Ruling::Admit(labelled) => labelled,
+                    Ruling::Repeat(first) => return Ok(Judgement::Nothing(Verdict::Repeat(first))),
+                    Ruling::Wait(_) => return Ok(Judgement::Nothing(Verdict::Blocked)),
+                };
+        }
+        let tx = labelled.as_ref().unwrap_or(&proposal.tx);
         let pooled = |basis, next_nonce| {
             let stored = Stored(Saved { tx: tx.clone(), origin: Origin::Rpc, local: true });
             Box::new(Pooled { stored, with_blobs: proposal.with_blobs.clone(), basis, next_nonce })
@@ -238,7 +277,7 @@ impl Round<'_> {
             rules.by_hash(&hash).and_then(|_| rules.sender(key.sender)).filter(|own| own.local);
         let holder = match (&proposal.order, own, reservations.accepted(key, hash)) {
             (Order::Add { .. }, _, Some(_)) => return Ok(Judgement::Nothing(Verdict::Reserved)),
-            (&Order::Add { basis, may_wait }, own, None) => {
+            (&Order::Add { basis, may_wait, .. }, own, None) => {
                 let last = self.trial.last_reserved(&key.sender);
                 let follows = last.is_some_and(|last| last + 1 == key.nonce);
                 let reserves = may_wait && waits(pool, tx, basis.account, follows);
@@ -265,6 +304,14 @@ impl Round<'_> {
                 let hold = Hold::Refused { hash, code: *code, message: message.clone() };
                 return Ok(Judgement::Reservation(Reservation(hold)));
             }
+            (Order::Release(old), None, None)
+                if rules.by_hash(old).is_some()
+                    && !self.trial.is_reserved(key)
+                    && let Some(own) = rules.sender(key.sender) =>
+            {
+                self.trial.add(tx.clone(), own.account)?;
+                Holder::Pooled(pooled(basis(own.account, rules.head().number), own.next_nonce))
+            }
             (Order::Republish, Some(own), _) => {
                 Holder::Pooled(pooled(basis(own.account, rules.head().number), own.next_nonce))
             }
@@ -273,7 +320,12 @@ impl Round<'_> {
         };
         let held = rules.get(key).map(|(saved, _)| saved.tx.hash());
         let earlier = pool.history().at(key).map(|outcome| outcome.hash).chain(held);
-        Ok(Judgement::Entry(Entry { replaced: earlier.filter(|it| *it != hash).collect(), holder }))
+        let replaced: Vec<_> = earlier.filter(|it| *it != hash).collect();
+        let labels = replaced.iter().rev().filter_map(|old| Some((*old, label_of(pool, old)?)));
+        let labels =
+            [(hash, tx.label())].into_iter().chain(labels).filter(|it| *it.1 != Label::NONE);
+        let labels = labels.take(MAX_LABELS).map(|(hash, label)| (hash, label.clone())).collect();
+        Ok(Judgement::Entry(Entry { replaced, holder, labels }))
     }
 }
 
@@ -302,7 +354,7 @@ fn accepted(Pooled { stored, basis, .. }: &Pooled, head: ReadAt) -> Accepted {
 fn apply_entry(
     state: &mut State,
     key: Key,
-    Entry { replaced, holder }: Entry,
+    Entry { replaced, holder, .. }: Entry,
     age: Age,
     now: Time,
 ) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use alloy_primitives::map::B256Map;
 use alloy_primitives::{Address, TxHash};
-use pool_core::{Account, Key, Origin, Saved, State, Time, Tx};
+use pool_core::{Account, Key, Origin, Reference, Saved, State, Time, Tx};
 use state_adapter::{Answer, Block, NodeRefusal, RefusalKind};
 use tokio::sync::SetOnce;
 
@@ -122,6 +122,13 @@ impl Reservations {
         self.by_key.get(&key).or_else(last).map(|reservation| reservation.answer.clone())
     }
 
+    /// The answer that a send with `reference` waits for.
+    pub(crate) fn answer_for(&self, reference: &Reference) -> Option<FirstAnswer> {
+        let mut own = self.by_key.range(Key::from_nonce(reference.sender, 0)).map(|(_, it)| it);
+        let is_named = |tx: &Tx| tx.label().pays().is_some_and(|it| it.reference == *reference);
+        own.find(|it| is_named(&it.accepted.saved.tx)).map(|it| it.answer.clone())
+    }
+
     pub(crate) fn accepted(&self, key: Key, hash: TxHash) -> Option<&Accepted> {
         self.get(key, hash).map(|reservation| &reservation.accepted)
     }
@@ -187,7 +194,17 @@ impl Reservations {
                 if reservation.refusals.len() < awaited.len() {
                     return;
                 }
-                Decision::Refuse(reservation.refusals[0].clone())
+                let bumps = reservation.accepted.saved.tx.paying_bumps();
+                let may_be_cleared = |refusal: &NodeRefusal| match refusal.kind {
+                    RefusalKind::BelowFloor { min_tip } => {
+                        bumps.iter().any(|bump| Some(bump.tip()) >= min_tip)
+                    }
+                    _ => false,
+                };
+                match reservation.refusals.iter().any(may_be_cleared) {
+                    true => Decision::Keep,
+                    false => Decision::Refuse(reservation.refusals[0].clone()),
+                }
             }
             _ => Decision::Keep,
         };

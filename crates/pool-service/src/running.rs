@@ -22,7 +22,7 @@ use crate::replica::Replica;
 use crate::service::Service;
 use crate::state::State;
 use crate::tasks::compaction::Compactor;
-use crate::tasks::{answers, follow, refresh, upkeep};
+use crate::tasks::{answers, follow, payments, refresh, upkeep};
 use crate::{relay, sends, telemetry};
 
 const SAVED_PER_VALUE: usize = 1024;
@@ -117,6 +117,7 @@ impl Running {
         });
         running.spawn_upkeep(async move |context| relay::run(&context, beginning).await);
         running.spawn_upkeep(async |context| answers::run(&context).await);
+        running.spawn_upkeep(async |context| payments::run(&context).await);
         running.spawn_upkeep(async |context| compactor.run(&context).await);
         running.spawn_upkeep(async |context| upkeep::run(&context).await);
         if running.context.config().mirror {

@@ -59,6 +59,10 @@ impl<'a> Sends<'a> {
         }
     }
 
+    pub(crate) const fn admission_mut(&mut self) -> &mut Admission {
+        &mut self.admission
+    }
+
     /// Admits the next `count`. Reads show them from here on.
     pub async fn admit(&mut self, count: usize) {
         let first = self.admission.placed().len();
@@ -246,6 +250,10 @@ async fn propose(
                         proposals.push((place, proposal));
                         continue;
                     }
+                    (Ok(Verdict::Repeat(first)), _) => {
+                        admission.decided(place, Placed::Done(Ok(first)));
+                        continue;
+                    }
                     (Ok(_), Some(answer)) => {
                         admission.decided(place, Placed::Waiting(tx.hash(), answer));
                         continue;
@@ -303,7 +311,7 @@ fn check(
 }
 
 /// Maps `items` in parallel, off the threads that serve requests.
-async fn on_all_cores<T: Send + 'static, U: Send + 'static>(
+pub(crate) async fn on_all_cores<T: Send + 'static, U: Send + 'static>(
     items: Vec<T>,
     work: impl Fn(T) -> U + Send + Sync + 'static,
 ) -> Vec<U> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::map::AddressSet;
 use alloy_primitives::{Address, TxHash};
-use pool_core::{Best, Head, Key, Page, Query, Reason, Snapshot, State, Totals, Tx};
+use pool_core::{Best, Head, Key, Page, Query, Reason, Reference, Snapshot, State, Totals, Tx};
 use state_adapter::{ChainSource, Progress, SourceError, blocking};
 
 use crate::admin::{self, Removals};
@@ -15,7 +15,11 @@ use crate::context::Context;
 use crate::deliveries::Delivery;
 use crate::error::ClusterDown;
 use crate::events::Events;
+use crate::exported::{Exported, Version};
 use crate::journal::JournalDown;
+use crate::payments::request::{self, SendTerms};
+use crate::payments::rules::label_of;
+use crate::payments::transfer::{self, ExportCursor};
 use crate::recent::Recent;
 use crate::sends::Sends;
 use crate::shared::Shared;
@@ -67,6 +71,44 @@ impl Service {
     /// Does all the work on a client's raw transactions that needs neither an account nor the lock.
     pub async fn check(&self, raws: Vec<Vec<u8>>) -> Sends<'_> {
         Sends::check(&self.context, raws).await
+    }
+
+    /// Admits the one transaction of `sends` on `terms`. A repeat of a payment gives its first hash.
+    pub async fn send_with(&self, sends: Sends<'_>, terms: SendTerms) -> SendResult {
+        request::send(&self.context, sends, terms).await
+    }
+
+    /// The version of a named payment that won its nonce, or else the newest.
+    pub async fn version_of(&self, reference: &Reference) -> Option<TxHash> {
+        request::shown_version(&self.context, reference).await
+    }
+
+    /// The reference of a transaction that is pooled or remembered.
+    pub fn reference_of(&self, hash: &TxHash) -> Option<Reference> {
+        self.context.read(|state| Some(label_of(&state.pool, hash)?.pays()?.reference.clone()))
+    }
+
+    /// Whether `hash` is that of a bump that has not been released.
+    pub fn is_held_back(&self, hash: &TxHash) -> bool {
+        self.context.read(|state| state.pool.bumps().holds(hash))
+    }
+
+    /// One page of the locals, with their bumps and references, and the cursor of the next.
+    pub async fn export(
+        &self,
+        cursor: Option<ExportCursor>,
+    ) -> io::Result<(Vec<Exported>, Option<ExportCursor>)> {
+        transfer::export(&self.context, cursor.unwrap_or(ExportCursor::Pooled(None))).await
+    }
+
+    /// Sends an exported transaction. Its reference is kept even if its nonce has been used since.
+    pub async fn import_send(&self, raw: Vec<u8>, terms: SendTerms) -> SendResult {
+        transfer::import_send(&self.context, raw, terms).await
+    }
+
+    /// Remembers an exported version of a named payment.
+    pub async fn import_version(&self, version: Version) -> SendResult {
+        transfer::import_version(&self.context, version).await
     }
 
     /// How many transactions are pending, and how many queued. It takes no lock.

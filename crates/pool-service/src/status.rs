@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::deliveries::Delivery;
 use crate::history::Timeline;
 use crate::obstacles::{self, Blocker, Clock};
+use crate::payments::rules::is_cancelled;
 use crate::state::State;
 
 /// How long an answer waits for an account of which the pool has a copy.
@@ -30,6 +31,9 @@ pub struct TxStatus {
     pub reason: Option<Reason>,
     pub missing_nonce: Option<u64>,
     pub timeline: Timeline,
+    pub reference: Option<String>,
+    /// Whether it is a bump that cancels a payment, or has lost its nonce to one.
+    pub is_cancelled: bool,
     pub deliveries: Vec<Delivery>,
 }
 
@@ -73,6 +77,8 @@ pub(crate) fn of_transaction(
                 reason: outcome.reason(),
                 missing_nonce: None,
                 timeline: outcome.timeline,
+                reference: outcome.label.reference().map(Into::into),
+                is_cancelled: is_cancelled(pool, outcome),
                 deliveries: outcome.deliveries.clone(),
             };
             return Some((status, None));
@@ -85,6 +91,8 @@ pub(crate) fn of_transaction(
             reason: state.reason(),
             missing_nonce: None,
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
+            reference: tx.label().reference().map(Into::into),
+            is_cancelled: tx.label().cancels,
             deliveries: pool.deliveries().of(hash).to_vec(),
         };
         Some((status, pool.pool().sender(tx.sender())))

@@ -14,6 +14,7 @@ use pool_core::{
     Step, Time, Tx,
 };
 
+use crate::bumps::{Bumps, Facts, Outlook, Release};
 use crate::config::Config;
 use crate::deliveries::{Deliveries, Delivery, replace_answer};
 use crate::events::{Event, TxEvent};
@@ -29,6 +30,7 @@ pub(crate) struct TrackedPool {
     pool: Pool,
     history: History,
     deliveries: Deliveries,
+    bumps: Bumps,
     outbox: Outbox,
     /// The mirrored transactions whose nonces the newest blocks used, with each one's block.
     mined_mirrored: VecDeque<(u64, Saved)>,
@@ -47,6 +49,7 @@ impl TrackedPool {
             pool: Pool::new(config.pool.clone(), position.head),
             history: History::new(config.history, position.finalized),
             deliveries: Deliveries::default(),
+            bumps: Bumps::new(is_relayed),
             outbox: Outbox::default(),
             mined_mirrored: VecDeque::new(),
             to_look_up: Vec::new(),
@@ -70,6 +73,9 @@ impl TrackedPool {
             this.to_look_up.extend(outcome.lacks_receipt().then_some(outcome.key));
             let is_held = this.pool.get(outcome.key).is_some();
             this.history.restore(outcome, is_held);
+        }
+        for listed in this.pool.snapshot().range(..) {
+            this.note_terms(listed.tx);
         }
         for (address, account) in accounts {
             if this.is_journalled(address) || this.history.last_of(address).is_some() {
@@ -97,6 +103,10 @@ impl TrackedPool {
 
     pub(crate) const fn deliveries(&self) -> &Deliveries {
         &self.deliveries
+    }
+
+    pub(crate) const fn bumps(&self) -> &Bumps {
+        &self.bumps
     }
 
     pub(crate) const fn outbox(&self) -> &Outbox {
@@ -176,6 +186,33 @@ impl TrackedPool {
                 && self.pool.head().fees.are_met_by(tx)
                 && tx.fee_cap() >= config.replacement_bid(&old).fee_cap;
         refuse_if(versions_full && !unblocks && old.hash() != tx.hash(), Limit::Versions)
+    }
+
+    /// References cannot be forgotten early, so they too are bounded by refusing new ones.
+    pub(crate) fn check_reference_room(&self, class: Class) -> Result<(), Refusal> {
+        let is_full = self.history.references().count(class) * OUTCOME_SIZE >= self.unfinal_cap / 4;
+        if is_full { Err(Refusal::TooManyReferences) } else { Ok(()) }
+    }
+
+    /// Edits the history in a way that needs no event, and journals what that changes.
+    pub(crate) fn edit_history<T>(&mut self, edit: impl FnOnce(&mut History) -> T) -> T {
+        let result = edit(&mut self.history);
+        self.save_outcomes();
+        result
+    }
+
+    /// Remembers the outcomes of named payments that were recorded elsewhere.
+    pub(crate) fn adopt_outcomes(&mut self, outcomes: Vec<Outcome>) {
+        for outcome in outcomes.into_iter().filter(|it| self.pool.by_hash(&it.hash).is_none()) {
+            self.to_look_up.extend(outcome.lacks_receipt().then_some(outcome.key));
+            self.history.adopt(outcome);
+        }
+        self.save_outcomes();
+    }
+
+    pub(crate) fn due_bumps(&mut self, outlook: &Outlook) -> Vec<Release> {
+        let (bumps, facts) = self.bumps_and_facts();
+        bumps.due(facts, outlook)
     }
 
     /// Holds room for a transaction that has passed [`Self::check`].
@@ -347,6 +384,8 @@ impl TrackedPool {
         };
         self.deliveries.note(hash, delivery);
         self.pool.require_bump(key, !self.deliveries.is_unwanted(&hash, upstreams));
+        let (bumps, facts) = self.bumps_and_facts();
+        bumps.answered(key, facts);
         self.deliveries.take_new_refusal(&hash, upstreams)
     }
 
@@ -390,6 +429,10 @@ impl TrackedPool {
                 }
                 Step::Moved => {}
             }
+            match step {
+                Step::Left => self.bumps.forget(&subject.tx),
+                _ => self.note_terms(&subject.tx),
+            }
             let mut event = TxEvent::of_pooled(subject, step, state);
             event.was_accepted = step == Step::Arrived && self.deliveries.is_accepted(&hash);
             self.outbox.announce(event.into());
@@ -400,6 +443,7 @@ impl TrackedPool {
     /// Records the exit of a transaction whose nonce the chain has used, and keeps its body for a reorg.
     fn record_used(&mut self, saved: Saved, used: NonceUse) {
         let (hash, key) = (saved.tx.hash(), saved.tx.key());
+        self.bumps.forget(&saved.tx);
         let mut outcome = Outcome::of(&saved, State::Pending);
         outcome.deliveries = self.deliveries.take(&hash);
         if used.block() > self.history.finalized() {
@@ -421,6 +465,17 @@ impl TrackedPool {
             self.announce(earlier, None);
         }
         self.to_look_up.extend(self.history.at(key).any(Outcome::lacks_receipt).then_some(key));
+    }
+
+    fn note_terms(&mut self, tx: &Arc<Tx>) {
+        self.history.note_label(tx.label(), tx.nonce());
+        let (bumps, facts) = self.bumps_and_facts();
+        bumps.watch(tx, facts);
+    }
+
+    const fn bumps_and_facts(&mut self) -> (&mut Bumps, Facts<'_>) {
+        let Self { bumps, pool, history, deliveries, .. } = self;
+        (bumps, Facts { pool, history, deliveries })
     }
 
     fn retire(&mut self, block: u64, saved: Saved, may_have_rival: bool) {

@@ -1,11 +1,11 @@
 //! The `admin_` namespace.
 
-use alloy_primitives::{Address, TxHash, U128};
+use alloy_primitives::{Address, Bytes, TxHash, U128};
 use jsonrpsee::core::RpcResult;
 use jsonrpsee::proc_macros::rpc;
 
 use crate::method::api;
-use crate::types::Removals;
+use crate::types::{ExportLine, ExportPage, Removals};
 
 api! {
     /// An operator's commands. Each returns once it is durable, with what it removed.
@@ -25,5 +25,15 @@ api! {
         #[row(Operator, Short, effects)]
         #[method(name = "admin_setPriceLimit")]
         async fn set_price_limit(&self, wei: U128) -> RpcResult<Removals>;
+
+        /// Lists a page of the locals, with their references and the bumps that are held back.
+        #[row(Operator, Long, read_barrier)]
+        #[method(name = "admin_export")]
+        async fn export(&self, cursor: Option<Bytes>) -> RpcResult<ExportPage>;
+
+        /// Takes in one line of an export.
+        #[row(Operator, Short, effects)]
+        #[method(name = "admin_import")]
+        async fn import(&self, line: ExportLine) -> RpcResult<TxHash>;
     }
 }

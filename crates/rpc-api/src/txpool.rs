@@ -8,7 +8,7 @@ use jsonrpsee::proc_macros::rpc;
 use crate::method::api;
 use crate::types::{
     AccountStatus, BestOptions, ByNonce, BySender, Counts, Event, EventFilter, Health, Page, Query,
-    Sections, TxStatus,
+    Sections, SendRequest, TxStatus,
 };
 
 api! {
@@ -39,6 +39,16 @@ api! {
         #[row(Wallet, Short, read_barrier)]
         #[method(name = "txpool_transactionStatus", with_extensions)]
         async fn transaction_status(&self, hash: TxHash) -> RpcResult<Option<TxStatus>>;
+
+        /// Sends a transaction with a reference, with bumps to hold back, or only to a free nonce.
+        #[row(Wallet, Send)]
+        #[method(name = "txpool_send", with_extensions)]
+        async fn send(&self, request: SendRequest) -> RpcResult<TxHash>;
+
+        /// Tells the status of a named payment: that of its winner, or else of its newest version.
+        #[row(Wallet, Short, read_barrier)]
+        #[method(name = "txpool_referenceStatus", with_extensions)]
+        async fn reference_status(&self, address: Address, reference: String) -> RpcResult<Option<TxStatus>>;
 
         /// Tells what keeps an account's transactions out of the next block.
         #[row(Reader, Short, read_barrier)]

@@ -25,16 +25,26 @@ fn state(hash: TxHash, key: Key, state: State, reason: Option<Reason>) -> TxStat
         reason: reason.map(|reason| reason.name().into()),
         replaced_by: if let State::Replaced(by) = state { Some(by) } else { None },
         block_number: if let State::Mined(block) = state { Some(U64::from(block)) } else { None },
+        reference: None,
+        cancelled: None,
     }
 }
 
 pub(crate) fn event(event: &TxEvent) -> TxState {
-    state(event.hash, event.key, event.state, event.reason())
+    TxState {
+        reference: event.label.reference().map(Into::into),
+        cancelled: event.label.cancels.then_some(true),
+        ..state(event.hash, event.key, event.state, event.reason())
+    }
 }
 
 pub(crate) fn transaction(hash: TxHash, status: TxStatus) -> types::TxStatus {
     types::TxStatus {
-        state: state(hash, status.key, status.state, status.reason),
+        state: TxState {
+            reference: status.reference,
+            cancelled: status.is_cancelled.then_some(true),
+            ..state(hash, status.key, status.state, status.reason)
+        },
         is_final: status.is_final,
         missing_nonce: status.missing_nonce.map(U64::from),
         deliveries: status.deliveries.into_iter().map(delivery).collect(),

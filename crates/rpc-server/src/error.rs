@@ -24,6 +24,7 @@ fn add_remedy(data: &mut ErrorData, refusal: &Refusal) {
     match *refusal {
         Refusal::NonceTooLow { next_nonce, .. }
         | Refusal::NonceTooHigh { next_nonce, .. }
+        | Refusal::NonceTaken { next_nonce, .. }
         | Refusal::DelegatedGap { next_nonce }
         | Refusal::FutureReplacesPending { next_nonce } => {
             data.next_nonce = Some(U64::from(next_nonce))

@@ -25,9 +25,20 @@ pub(crate) fn status(service: &Service, caller: &Caller, mut status: TxStatus) -
         return status;
     }
     let TxStatus { state, deliveries, is_final: _, missing_nonce: _ } = &mut status;
-    let TxState { hash, replaced_by, from: _, nonce: _, state: _, reason: _, block_number: _ } =
-        state;
+    let TxState {
+        hash,
+        replaced_by,
+        reference,
+        cancelled: _,
+        from: _,
+        nonce: _,
+        state: _,
+        reason: _,
+        block_number: _,
+    } = state;
     replaced_by.take_if(|other| !may_see(service, caller, other));
+    let owner = reference.as_ref().and_then(|_| service.reference_of(hash)?.owner);
+    reference.take_if(|_| owner.is_none() || owner.as_deref() != caller.key_name());
     for (number, Delivery { upstream, outcome, error, timestamp: _ }) in (1..).zip(deliveries) {
         *upstream = format!("upstream {number}");
         // Why a node cannot be reached is told by libraries, which may name its address.

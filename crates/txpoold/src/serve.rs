@@ -58,7 +58,11 @@ pub(crate) async fn serve(settings: Settings, matches: ArgMatches) -> Result<(),
             // The service holds the upstreams.
             let service = Arc::downgrade(&service);
             upstreams.keep_private(Box::new(move |hash| {
-                let status = service.upgrade()?.transaction_status(hash)?;
+                let service = service.upgrade()?;
+                if service.is_held_back(hash) {
+                    return Some(false);
+                }
+                let status = service.transaction_status(hash)?;
                 Some(matches!(status.state, pool_core::State::Mined(_)))
             }));
             None

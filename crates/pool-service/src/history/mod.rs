@@ -6,6 +6,7 @@
 //! What cannot be forgotten yet is counted, and admission refuses what would add to it past a limit.
 
 mod outcome;
+mod references;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,8 @@ use pool_core::{Account, Key, Reason, State};
 use self::outcome::Retention;
 pub use self::outcome::Timeline;
 pub(crate) use self::outcome::{Class, NonceUse, OUTCOME_SIZE, Outcome};
+pub use self::references::REFERENCE_LIFETIME;
+use self::references::References;
 
 /// The journalled outcomes whose nonces are used in blocks that are not final.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +49,7 @@ pub(crate) struct History {
     open_by_sender: AddressMap<usize>,
     open_by_class: [usize; 3],
     unfinal: Unfinal,
+    references: References,
     /// The last journalled account of each sender, until its last outcome is forgotten.
     accounts: AddressMap<Account>,
     /// The journalled outcomes that have changed since the journal last asked.
@@ -66,6 +70,7 @@ impl History {
             open_by_sender: AddressMap::default(),
             open_by_class: [0; 3],
             unfinal: Unfinal::default(),
+            references: References::default(),
             accounts: AddressMap::default(),
             unsaved: Vec::new(),
         }
@@ -293,6 +298,9 @@ impl History {
         if let (Retention::Unfinal, Some(block)) = (outcome.retention, outcome.used_at) {
             place(&mut self.by_block, (block, outcome.serial), hash);
         }
+        if outcome.label.payment.is_some() {
+            self.references.index(outcome, add);
+        }
         match outcome.retention {
             Retention::NonceOpen if class.is_journalled() => {
                 count(&mut self.open_by_class[class as usize], 1);
@@ -307,6 +315,7 @@ impl History {
                 count(&mut self.unfinal.bytes, OUTCOME_SIZE + outcome.kept_bytes as usize);
                 count(&mut self.unfinal.blob_bytes, outcome.kept_blob_bytes as usize);
             }
+            _ if outcome.label.payment.is_some() => {}
             _ => place(&mut self.forgettable[class as usize], outcome.serial, hash),
         }
     }

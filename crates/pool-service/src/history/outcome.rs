@@ -3,7 +3,7 @@
 use alloy_consensus::Transaction;
 use alloy_primitives::{Address, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Key, Origin, Reason, Saved, State};
+use pool_core::{Key, Label, Origin, Reason, Saved, State};
 use state_adapter::Inclusion;
 
 use crate::deliveries::Delivery;
@@ -101,6 +101,9 @@ pub(crate) struct Outcome {
     /// The bytes of its body and of its blobs that are kept on disk in case of a reorg.
     pub(crate) kept_bytes: u32,
     pub(crate) kept_blob_bytes: u32,
+    pub(crate) label: Label,
+    /// The Unix time until which its reference is kept, or zero until that is final.
+    pub(crate) kept_until: u64,
     #[borsh(skip)]
     pub(crate) retention: Retention,
 }
@@ -121,6 +124,8 @@ impl Outcome {
             deliveries: Vec::new(),
             kept_bytes: 0,
             kept_blob_bytes: 0,
+            label: Label::NONE,
+            kept_until: 0,
             retention: Retention::default(),
         }
     }
@@ -129,6 +134,7 @@ impl Outcome {
         let tx = &saved.tx;
         Self {
             to: tx.signed().to(),
+            label: tx.label().clone(),
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
             ..Self::new(tx.hash(), tx.key(), state, Class::of(saved))
         }
@@ -204,7 +210,7 @@ impl Outcome {
     /// Forgets the use of its nonce, whose block has left the chain.
     pub(crate) fn unuse_nonce(&mut self) {
         (self.used_at, self.unknown_after) = (None, None);
-        (self.kept_bytes, self.kept_blob_bytes) = (0, 0);
+        (self.kept_bytes, self.kept_blob_bytes, self.kept_until) = (0, 0, 0);
         self.timeline = Timeline { received_at: self.timeline.received_at, ..Timeline::default() };
     }
 }

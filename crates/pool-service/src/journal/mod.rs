@@ -22,7 +22,7 @@ use tokio::sync::{Notify, watch};
 #[cfg(test)]
 pub(crate) use self::backend::{Backend, Edit, Entries};
 pub(crate) use self::outbox::{Commit, Outbox, Ticket};
-pub(crate) use self::record::{Position, Record, Reserved, Stored};
+pub(crate) use self::record::{Position, Record, Reserved, Stored, unless_absent};
 pub(crate) use self::replay::{Contents, Replayed};
 pub use self::store::Store;
 pub(crate) use self::store::Write;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use alloy_eips::eip2718::{Decodable2718, Encodable2718};
 use alloy_primitives::{Address, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Account, Head, Key, Origin, Saved, Signed, State, Tx};
+use pool_core::{Account, Head, Key, Label, Origin, Saved, Signed, State, Terms, Tx};
 
 use crate::deliveries::Delivery;
 use crate::history::{Class, Outcome};
@@ -90,7 +90,8 @@ impl From<OutcomeV1> for Outcome {
 }
 
 /// A transaction with its hash and signers, so that reading it back needs no cryptography. Its
-/// encoding is followed by the time at which it was received, which format 1 lacks.
+/// encoding is followed by the time at which it was received, which format 1 lacks, and by its terms if
+/// it has any.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored(pub(crate) Saved);
 
@@ -100,6 +101,11 @@ impl BorshSerialize for Stored {
         let mut raw = Vec::with_capacity(tx.size() + size_of::<u64>());
         tx.signed().encode_2718(&mut raw);
         raw.extend(tx.received_at().unwrap_or(0).to_le_bytes());
+        if let Some(Terms { label, bumps, bump_after }) = tx.terms() {
+            let stored = |bump: &Arc<Tx>| Self(Saved { tx: bump.clone(), ..self.0 });
+            (label, bumps.iter().map(stored).collect::<Vec<_>>(), bump_after)
+                .serialize(&mut raw)?;
+        }
         (tx.hash(), tx.sender(), tx.authorities(), origin, local, raw).serialize(writer)
     }
 }
@@ -110,13 +116,25 @@ impl BorshDeserialize for Stored {
         let (hash, sender, authorities, origin, local, raw) = Fields::deserialize_reader(reader)?;
         let mut rest = &raw[..];
         let unhashed = Signed::decode_2718(&mut rest).map_err(io::Error::other)?;
-        let received_at = if rest.is_empty() { 0 } else { borsh::from_slice(rest)? };
+        let received_at = if rest.is_empty() { 0 } else { u64::deserialize(&mut rest)? };
+        let (label, bumps, bump_after): (Label, Vec<Self>, u64) = unless_absent(&mut rest)?;
+        let terms =
+            Terms { label, bumps: bumps.into_iter().map(|it| it.0.tx).collect(), bump_after };
         let signature = *unhashed.signature();
         // Not `into_typed_transaction`, which computes the hash only to drop it.
         let signed = Signed::new_unchecked(unhashed.into(), signature, hash);
         let tx = Tx::with_known_signers(signed, sender, authorities).received(received_at);
-        Ok(Self(Saved { tx: Arc::new(tx), origin, local }))
+        Ok(Self(Saved { tx: Arc::new(tx.with_terms(terms)), origin, local }))
     }
+}
+
+/// Reads what is left of a value, as a last field that may be left out.
+pub(crate) fn unless_absent<T: BorshDeserialize + Default>(
+    reader: &mut impl io::Read,
+) -> io::Result<T> {
+    let mut rest = Vec::new();
+    reader.read_to_end(&mut rest)?;
+    if rest.is_empty() { Ok(T::default()) } else { borsh::from_slice(&rest) }
 }
 
 /// Holds the number of the log's first group once it has been cut, so that a lost start is noticed.

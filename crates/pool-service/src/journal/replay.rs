@@ -105,12 +105,12 @@ impl Replayed {
         }
     }
 
-    /// The transactions that a start would pool, in no order.
-    pub(super) fn into_transactions(mut self) -> Vec<Saved> {
+    /// The transactions that a start would pool, and the outcomes that it would remember, in no order.
+    pub(super) fn into_transactions(mut self) -> (Vec<Saved>, Vec<Outcome>) {
         for (_, reserved) in std::mem::take(&mut self.reserved) {
             self.apply(Record::Pooled(reserved.stored));
         }
-        self.pooled.into_iter().flatten().collect()
+        (self.pooled.into_iter().flatten().collect(), self.outcomes.into_values().collect())
     }
 
     fn apply_outcome(&mut self, outcome: Outcome) {

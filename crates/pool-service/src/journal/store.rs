@@ -15,6 +15,7 @@ use super::backend::{Backend, Edit, Entries};
 use super::record::{FIRST_GROUP_KEY, Part, Record, Stored, retired_key};
 use super::replay::Replayed;
 use crate::blobs::stored_form;
+use crate::exported::{Exported, Version};
 
 const FOLDER: &str = "pool";
 
@@ -61,14 +62,20 @@ impl Store {
         folder.join(FOLDER).is_dir()
     }
 
-    /// The pooled locals, but for mirrored ones that lack their blobs, by sender and nonce.
-    pub fn locals(&self) -> Result<impl Iterator<Item = Result<Vec<u8>, DiskError>>, DiskError> {
+    /// The pooled locals, but for mirrored ones that lack their blobs, by sender and nonce, and then the
+    /// versions of named payments that have left the pool.
+    pub fn export(&self) -> Result<impl Iterator<Item = Result<Exported, DiskError>>, DiskError> {
         self.chain()?;
-        let mut pooled = self.replay()?.into_transactions();
+        let (mut pooled, mut outcomes) = self.replay()?.into_transactions();
         pooled
             .retain(|saved| saved.local && (saved.origin == Origin::Rpc || !saved.tx.has_blobs()));
         pooled.sort_unstable_by_key(|saved| saved.tx.key());
-        Ok(pooled.into_iter().map(|saved| stored_form(&self.folder, &saved.tx)))
+        outcomes.sort_unstable_by_key(|outcome| (outcome.key, outcome.serial));
+        let pooled = pooled.into_iter().map(|Saved { tx, .. }| {
+            stored_form(&self.folder, &tx).map(|raw| Exported::Pooled(tx, raw))
+        });
+        let versions = outcomes.into_iter().filter_map(|outcome| Version::of(&outcome));
+        Ok(pooled.chain(versions.map(|version| Ok(Exported::Version(version.into())))))
     }
 
     /// The chain that the journal belongs to, or `None` if it is new.

@@ -144,6 +144,11 @@ impl Cluster for Member {
         self.log.send_modify(|log| log.writes.push(Replicated::Deliveries(deliveries.to_vec())));
     }
 
+    async fn share_payments(&self, _: Key, payments: crate::Payments) -> Result<(), ClusterDown> {
+        self.log.send_modify(|log| log.writes.push(Replicated::Payments(payments)));
+        Ok(())
+    }
+
     fn heights(&self) -> Heights {
         Heights::default()
     }

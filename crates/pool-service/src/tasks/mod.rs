@@ -3,5 +3,6 @@
 pub(crate) mod answers;
 pub(crate) mod compaction;
 pub(crate) mod follow;
+pub(crate) mod payments;
 pub(crate) mod refresh;
 pub(crate) mod upkeep;

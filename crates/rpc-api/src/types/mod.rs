@@ -1,11 +1,13 @@
 //! The shapes of arguments and replies. Quantities are hex.
 
 mod arguments;
+mod payments;
 mod pool;
 mod status;
 mod survey;
 
 pub use self::arguments::{BestOptions, EventFilter, PageCursor, Query, RawTransaction};
+pub use self::payments::{ExportLine, ExportPage, ExportedSend, ExportedVersion, SendRequest};
 pub use self::pool::{
     ByNonce, BySender, CatchUp, Counts, Detailed, Health, Listed, Page, Removal, Removals,
     Sections, SyncProgress, Syncing, UpstreamHealth,

@@ -43,6 +43,10 @@ pub struct TxState {
     pub reason: Option<Name>,
     pub replaced_by: Option<TxHash>,
     pub block_number: Option<U64>,
+    /// The name of the payment that it makes.
+    pub reference: Option<String>,
+    /// Set on the bump that cancels a payment, and in the status of each version that has lost to it.
+    pub cancelled: Option<bool>,
 }
 
 /// Where a transaction stands, or what became of it.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use alloy_primitives::{Address, TxHash, U128};
+use alloy_primitives::{Address, Bytes, TxHash, U128};
 use async_trait::async_trait;
 use jsonrpsee::core::RpcResult;
 use pool_service::{Removal, Service, Unconfirmed};
 use rpc_api::AdminApiServer;
-use rpc_api::types::{self, Removals};
+use rpc_api::types::{self, ExportLine, ExportPage, Removals};
 
+use super::payments;
 use crate::error;
 
 pub(crate) struct Admin(pub(crate) Arc<Service>);
@@ -25,6 +26,14 @@ impl AdminApiServer for Admin {
 
     async fn set_price_limit(&self, wei: U128) -> RpcResult<Removals> {
         report(self.0.set_price_limit(wei.to()).await)
+    }
+
+    async fn export(&self, cursor: Option<Bytes>) -> RpcResult<ExportPage> {
+        payments::export(&self.0, cursor).await
+    }
+
+    async fn import(&self, line: ExportLine) -> RpcResult<TxHash> {
+        payments::import(&self.0, line).await
     }
 }
 

@@ -7,14 +7,16 @@ use alloy_rpc_types_eth::Transaction;
 use async_trait::async_trait;
 use jsonrpsee::core::RpcResult;
 use jsonrpsee::{Extensions, PendingSubscriptionSink};
+use pool_core::Reference;
 use pool_service::Service;
 use rpc_api::TxpoolApiServer;
 use rpc_api::types::{
     AccountStatus, BestOptions, ByNonce, BySender, Counts, EventFilter, Health, Page, Query,
-    Sections, TxStatus,
+    Sections, SendRequest, TxStatus,
 };
 
 use super::listings::Listings;
+use super::payments;
 use crate::call::Call;
 use crate::config::Limits;
 use crate::render::Style;
@@ -69,6 +71,28 @@ impl TxpoolApiServer for Txpool {
         let status = self.service.explain_transaction(&hash).await;
         let status = status.map(|it| describe::transaction(hash, it));
         Ok(status.map(|it| redact::status(&self.service, &Call::of(ext).caller, it)))
+    }
+
+    async fn send(&self, ext: &Extensions, request: SendRequest) -> RpcResult<TxHash> {
+        let caller = &Call::of(ext).caller;
+        let owner = request.reference.as_ref().map_or(Ok(None), |_| payments::owner(caller))?;
+        let (raw, terms) = payments::terms(request, owner)?;
+        let sends = self.service.check(vec![raw]).await;
+        self.service.send_with(sends, terms).await.map_err(error::rejected)
+    }
+
+    async fn reference_status(
+        &self,
+        ext: &Extensions,
+        sender: Address,
+        text: String,
+    ) -> RpcResult<Option<TxStatus>> {
+        payments::check_reference(&text)?;
+        let reference = Reference { sender, owner: payments::owner(&Call::of(ext).caller)?, text };
+        match self.service.version_of(&reference).await {
+            Some(hash) => self.transaction_status(ext, hash).await,
+            None => Ok(None),
+        }
     }
 
     async fn account_status(&self, address: Address) -> RpcResult<AccountStatus> {

@@ -1,4 +1,4 @@
-//! Raw transactions from arguments, from lines of hex, or from geth's `transactions.rlp`.
+//! Raw transactions from arguments, from the lines of an export, or from geth's `transactions.rlp`.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use alloy_primitives::{Bytes, hex};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use rpc_api::types::{ExportLine, ExportedSend, ExportedVersion, RawTransaction};
 use tokio::sync::mpsc;
 
 use crate::error::Error;
@@ -13,13 +14,13 @@ use crate::error::Error;
 /// A batch stays within a service's default limits, even with one largest transaction more.
 const BATCH_COUNT: usize = 500;
 const BATCH_BYTES: usize = 1 << 20;
-/// Above the hex of the largest transaction. It bounds what a file that is no export can cost.
+/// Above the hex of the largest transaction and its bumps. It bounds what a file that is no export can cost.
 const MAX_LINE: u64 = 4 << 20;
 
 pub(super) struct Item {
     /// Such as `line 3`.
     pub(super) place: String,
-    pub(super) raw: Result<Bytes, String>,
+    pub(super) line: Result<ExportLine, String>,
 }
 
 /// Items that are read on a thread of their own, so that a line is sent as soon as it is typed.
@@ -57,7 +58,12 @@ impl Input {
         let mut next = self.items.recv().await;
         while let Some(item) = next.take() {
             let item = item.map_err(|source| Error::Input { name: self.name.clone(), source })?;
-            bytes += item.raw.as_ref().map_or(0, |raw| raw.len());
+            bytes += match &item.line {
+                Ok(ExportLine::Plain(raw)) => raw.0.len(),
+                // It is sent alone.
+                Ok(_) => BATCH_BYTES,
+                Err(_) => 0,
+            };
             batch.push(item);
             if batch.len() < BATCH_COUNT && bytes < BATCH_BYTES {
                 next = self.items.try_recv().ok();
@@ -94,8 +100,23 @@ fn read(source: impl Read + 'static) -> io::Result<Items> {
 }
 
 fn decode(place: String, text: &str) -> Item {
-    let raw = hex::decode(text.trim().trim_matches('"')).map(Into::into);
-    Item { place, raw: raw.map_err(|error| format!("not a transaction in hex: {error}")) }
+    let line = match text.trim() {
+        json if json.starts_with('{') => {
+            parse_object(json).map_err(|error| format!("not a line of an export: {error}"))
+        }
+        text => hex::decode(text.trim_matches('"'))
+            .map(|raw| ExportLine::Plain(RawTransaction(raw)))
+            .map_err(|error| format!("not a transaction in hex: {error}")),
+    };
+    Item { place, line }
+}
+
+/// Chooses the shape first, so that an error names the field.
+fn parse_object(json: &str) -> serde_json::Result<ExportLine> {
+    match serde_json::from_str::<serde_json::Value>(json)?.get("raw") {
+        Some(_) => serde_json::from_str::<ExportedSend>(json).map(ExportLine::Send),
+        None => serde_json::from_str::<ExportedVersion>(json).map(ExportLine::Version),
+    }
 }
 
 /// geth writes a legacy transaction as its list, and a typed one as a string of its bytes.
@@ -107,11 +128,12 @@ fn records(mut journal: Bytes) -> impl Iterator<Item = Item> {
             let payload = whole.len() - rest.len();
             let end = payload + header.payload_length;
             journal = whole.slice(end..);
-            whole.slice(if header.list { 0 } else { payload }..end)
+            let raw = &whole[if header.list { 0 } else { payload }..end];
+            ExportLine::Plain(RawTransaction(raw.into()))
         });
         Some(Item {
             place,
-            raw: raw.map_err(|error| format!("the file is cut or damaged: {error}")),
+            line: raw.map_err(|error| format!("the file is cut or damaged: {error}")),
         })
     })
 }

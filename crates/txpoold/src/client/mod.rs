@@ -64,7 +64,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         client: Client,
     },
-    /// Write the pooled local transactions in hex, one a line
+    /// Write the pooled local transactions, one a line
+    ///
+    /// References and held-back bumps are written only from the admin port or from --datadir.
     Export {
         /// Where to write them [default: standard output]
         file: Option<PathBuf>,

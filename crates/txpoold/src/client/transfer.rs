@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alloy_primitives::{Bytes, TxHash, U64};
+use jsonrpsee::types::error::METHOD_NOT_FOUND_CODE;
 use pool_service::{Service, Store};
-use rpc_api::types::{ErrorData, Listed, Query};
-use rpc_api::{RpcError, TxpoolApiClient, params};
+use rpc_api::types::{ErrorData, ExportLine, Listed, Query, RawTransaction};
+use rpc_api::{AdminApiClient, RpcError, TxpoolApiClient, params};
 use serde::Serialize;
 use serde_json::json;
 
 use super::input::Input;
 use super::output::{Client, printable};
 use super::rpc::{Connection, Endpoint};
-use crate::error::Error;
+use crate::error::{ClientError, Error};
 use crate::open::{Opened, open};
 use crate::settings::Settings;
 use crate::telemetry;
@@ -130,13 +131,43 @@ impl Destination<'_> {
             if batch.is_empty() {
                 return Ok(());
             }
-            let raws = batch.iter().filter_map(|item| item.raw.clone().ok()).collect();
-            let mut replies = self.send(raws).await?.into_iter();
+            // Only the last of a batch can be more than plain bytes.
+            let raws = batch.iter().filter_map(|item| match &item.line {
+                Ok(ExportLine::Plain(raw)) => Some(raw.0.clone().into()),
+                _ => None,
+            });
+            let mut replies = self.send(raws.collect()).await?.into_iter();
             for item in batch {
-                let sent =
-                    |_| replies.next().unwrap_or_else(|| Err(params::server_error("no reply")));
-                report(&item.place, item.raw.map_err(params::invalid).and_then(sent).into())?;
+                let reply = match item.line {
+                    Ok(ExportLine::Plain(_)) => {
+                        replies.next().unwrap_or_else(|| Err(params::server_error("no reply")))
+                    }
+                    Ok(line) => self.import(line).await?,
+                    Err(cause) => Err(params::invalid(cause)),
+                };
+                report(&item.place, reply.into())?;
             }
+        }
+    }
+
+    async fn import(&self, line: ExportLine) -> Result<Result<TxHash, RpcError>, Error> {
+        let service = match self {
+            Self::Remote(service) => service,
+            Self::Own(service) => return Ok(rpc_server::import(service, line).await),
+        };
+        let reply = match (service.call(async |it| it.import(line.clone()).await).await, line) {
+            (Err(error), ExportLine::Send(send)) if is_not_admin(&error) && send.key.is_none() => {
+                service.call(async |it| it.send(send.into()).await).await
+            }
+            (Err(error), _) if is_not_admin(&error) => {
+                let advice = "this reference can be imported only by the admin port or --datadir";
+                return Ok(Err(params::invalid(advice)));
+            }
+            (reply, _) => reply,
+        };
+        match reply {
+            Err(ClientError::Refused(refusal)) => Ok(Err(refusal)),
+            reply => Ok(Ok(reply?)),
         }
     }
 
@@ -171,20 +202,50 @@ pub(super) async fn export(
     draft.as_file().sync_all().and_then(|()| Ok(_ = draft.persist(&path)?)).map_err(Error::Output)
 }
 
+fn is_not_admin(error: &ClientError) -> bool {
+    matches!(error, ClientError::Refused(refusal) if refusal.code() == METHOD_NOT_FOUND_CODE)
+}
+
+/// Writes the locals with their references and bumps. Returns `false` if the service keeps those from us.
+async fn write_as_admin(
+    service: &Connection<'_>,
+    mut write: impl FnMut(ExportLine) -> Result<(), Error>,
+) -> Result<bool, Error> {
+    let mut cursor = None;
+    loop {
+        let page = match service.call(async |it| it.export(cursor.clone()).await).await {
+            Err(error) if cursor.is_none() && is_not_admin(&error) => return Ok(false),
+            page => page?,
+        };
+        page.lines.into_iter().try_for_each(&mut write)?;
+        cursor = page.next;
+        if cursor.is_none() {
+            return Ok(true);
+        }
+    }
+}
+
 async fn write_locals(
     out: impl Write,
     datadir: Option<PathBuf>,
     endpoint: &Endpoint,
 ) -> Result<(), Error> {
     let mut out = BufWriter::new(out);
-    let mut write = |raw: Bytes| writeln!(out, "{raw}").map_err(Error::Output);
+    let mut write = |line: ExportLine| {
+        let written = match line {
+            ExportLine::Plain(raw) => writeln!(out, "{}", Bytes::from(raw.0)),
+            line => writeln!(out, "{}", json!(line)),
+        };
+        written.map_err(Error::Output)
+    };
     if let Some(folder) = datadir {
         if !Store::exists(&folder) {
             return Err(Error::NoStore(folder));
         }
-        Store::open(&folder)?.locals()?.try_for_each(|raw| write(raw?.into()))?;
-    } else {
-        let service = endpoint.connect()?;
+        Store::open(&folder)?.export()?.try_for_each(|it| write(rpc_server::export_line(it?)))?;
+    } else if let service = endpoint.connect()?
+        && !write_as_admin(&service, &mut write).await?
+    {
         let (yes, limit) = (Some(true), Some(U64::from(PAGE)));
         let mut query = Query { locals_only: yes, raw: yes, limit, ..Query::default() };
         loop {
@@ -193,7 +254,7 @@ async fn write_locals(
                 let Listed::Raw(raw) = listed else {
                     return Err(endpoint.unreachable("its reply is not what was asked for").into());
                 };
-                write(raw)?;
+                write(ExportLine::Plain(RawTransaction(raw.into())))?;
             }
             query.cursor = page.next;
             if query.cursor.is_none() {
