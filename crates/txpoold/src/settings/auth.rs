@@ -59,3 +59,25 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
     let network = text.trim().parse().ok().or_else(|| ip_address(text).ok().map(single));
     network.ok_or("expected an IP address or a network, such as 127.0.0.1 or 10.0.0.0/8")
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::Cli;
+
+    #[test]
+    fn beyond_loopback_a_stranger_is_a_wallet_unless_the_bind_is_vouched_for() {
+        for (flags, role) in [
+            (&["--http.addr=::1"][..], Role::Reader),
+            (&["--http.addr=0.0.0.0"], Role::Wallet),
+            (&["--http.addr=0.0.0.0", "--allow-insecure-bind"], Role::Reader),
+            (&["--allow-insecure-bind", "--rpc.trusted-proxy=::1"], Role::Wallet),
+        ] {
+            let settings = Cli::parse_from([&["txpoold"], flags].concat()).settings;
+            let auth = settings.auth.load(settings.server.is_private()).unwrap();
+            assert_eq!(auth.anonymous, Some(role), "{flags:?}");
+        }
+    }
+}
