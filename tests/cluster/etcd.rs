@@ -23,9 +23,9 @@ struct Member {
     process: Option<Child>,
 }
 
-/// etcd must be told its ports. These are under the range that the system hands out by itself, so no
-/// connection takes one while its member is down.
-fn free_port() -> u16 {
+/// For a server that must be told its port. These are under the range that the system hands out by itself, so no
+/// connection takes one while its server is down.
+pub(crate) fn free_port() -> u16 {
     let candidates = std::iter::repeat_with(|| fastrand::u16(10_000..30_000));
     candidates
         .into_iter()

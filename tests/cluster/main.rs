@@ -5,6 +5,7 @@ mod first_answer;
 #[path = "../service/harness/mod.rs"]
 mod harness;
 mod history;
+mod rolling;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
