@@ -74,6 +74,7 @@ impl Api {
         auth: Auth,
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let turns = Arc::new(Turns::new(miner.is_some()));
         let memory = Memory::new(limits.buffers, limits.patience());
         let watchers = Arc::new(Watchers::new(service.clone(), &limits, memory.clone()));
         let modules: [Methods; _] = [
@@ -106,7 +107,7 @@ impl Api {
             call_counters: CallCounters::default(),
             stack: Box::new(stack),
             memory,
-            turns: Arc::new(Turns::new()),
+            turns,
             rate,
             watchers,
             metrics: Box::new(metrics),

@@ -117,9 +117,12 @@ impl Reply {
         self.subscriptions.append(&mut other.subscriptions);
     }
 
-    /// Whether the next chunk has yet to be rendered, which takes a turn.
-    pub(crate) fn needs_rendering(&self) -> bool {
-        matches!(self.parts.front(), Some(Part::Listing(_)))
+    /// Whether the next chunk is a slice of long work, to render or to write.
+    pub(crate) fn needs_a_turn(&self) -> bool {
+        self.parts.front().is_some_and(|part| match part {
+            Part::Text(text) => text.len() >= CHUNK_SIZE,
+            Part::Listing(_) => true,
+        })
     }
 
     pub(crate) fn is_one_chunk(&self) -> bool {

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 /// A wallet has no more reads of the chain under way at once.
-const OWN_SHORT_READS: usize = 4;
+pub(super) const OWN_SHORT_READS: usize = 4;
 
 /// The identity that shares and rates go by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

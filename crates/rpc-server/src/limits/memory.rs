@@ -22,7 +22,8 @@ pub(crate) enum Class {
     Wallet,
     /// Long reads, and other large requests. They have the budget.
     Bulk,
-    /// Filters and subscriptions. They stay for long, so they have half of the budget at most.
+    /// Filters and subscriptions. They stay for long, so they have half of the budget at most. A
+    /// sixteenth is theirs whatever long reads hold.
     Standing,
 }
 
@@ -100,7 +101,10 @@ impl Memory {
         match class {
             Class::Wallet => within(total, budget + reserve) || within(of_class, reserve),
             Class::Bulk => within(total, budget),
-            Class::Standing => within(total, budget) && within(of_class, self.budget / 2),
+            Class::Standing => {
+                of_class + extra <= self.budget / 16
+                    || (within(total, budget) && within(of_class, self.budget / 2))
+            }
         }
     }
 
@@ -303,7 +307,7 @@ mod tests {
             }
             charges.retain(|charge| !charge.holder.is_cut());
             assert_eq!(memory.used(), charges.iter().map(Charge::bytes).sum::<usize>());
-            assert!(memory.used() <= 12_500);
+            assert!(memory.used() <= 10_000 + 2500 + 625);
         }
     }
 }

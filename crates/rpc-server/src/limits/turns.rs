@@ -13,7 +13,7 @@ use futures_util::future::poll_fn;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::PollSemaphore;
 
-use super::holder::Holder;
+use super::holder::{Holder, OWN_SHORT_READS};
 use super::memory::Class;
 
 /// Half of the slots that an upstream has for short reads.
@@ -24,16 +24,22 @@ pub(crate) struct Turns {
     /// Threads for work that cannot be sliced: the wallets', and the others'.
     threads: [Arc<Semaphore>; 2],
     short_reads: Semaphore,
+    /// How many permits a short read takes: of its connection's own, and of the shared ones.
+    read_weight: [u32; 2],
 }
 
 impl Turns {
-    pub(crate) fn new() -> Self {
+    /// The reads of an embedded chain take a core and not a wait, so each queue lets one through.
+    pub(crate) fn new(is_chain_embedded: bool) -> Self {
+        let all = [OWN_SHORT_READS, SHARED_SHORT_READS].map(|count| count as u32);
+        let read_weight = if is_chain_embedded { all } else { [1, 1] };
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = [cores, cores.div_ceil(2)].map(|count| Arc::new(Semaphore::new(count)));
         Self {
             slices: Semaphore::new(cores),
             threads,
             short_reads: Semaphore::new(SHARED_SHORT_READS),
+            read_weight,
         }
     }
 
@@ -54,8 +60,8 @@ impl Turns {
     ) -> Option<SemaphorePermit<'a>> {
         tokio::select! {
             biased;
-            own = holder.short_reads().acquire() => own.ok(),
-            shared = self.short_reads.acquire() => shared.ok(),
+            own = holder.short_reads().acquire_many(self.read_weight[0]) => own.ok(),
+            shared = self.short_reads.acquire_many(self.read_weight[1]) => shared.ok(),
         }
     }
 

@@ -12,6 +12,9 @@ use crate::render::Json;
 use crate::reply::Answer;
 use crate::{chain, error};
 
+/// Rendering a larger one is a slice of long work.
+const LARGE_TRANSACTION: usize = 16 << 10;
+
 pub(crate) async fn pending_nonce(service: &Service, address: Address) -> Result<u64, RpcError> {
     // The read barrier, which no other tag of the method needs.
     service.catch_up_with_cluster().await.map_err(error::cluster_down)?;
@@ -22,6 +25,9 @@ pub(super) async fn transaction(service: &Service, call: &Call, hash: TxHash) ->
     let Some(tx) = service.pooled(&hash) else {
         return ask_chain(service, call, "eth_getTransactionByHash", hash).await;
     };
+    if tx.size() > LARGE_TRANSACTION {
+        call.caller.turns.take().await;
+    }
     let mut json = Json::with_capacity(2 * tx.size() + 600);
     json.transaction(&tx);
     Ok(json.into())

@@ -58,7 +58,7 @@ impl Body {
         let len = (!reply.is_streamed()).then(|| reply.len() as u64);
         // A turn is safe here: once hyper has room for a chunk, it polls until it gets one.
         let chunks = stream::unfold((reply, turns.clone()), async |(mut reply, turns)| {
-            if reply.needs_rendering() {
+            if reply.needs_a_turn() {
                 turns.take().await;
             }
             Some((reply.next_chunk()?, (reply, turns)))

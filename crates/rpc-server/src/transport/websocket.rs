@@ -258,7 +258,7 @@ impl Output {
     async fn reply(&mut self, mut reply: Reply) -> Result<(), End> {
         let mut opcode = TEXT;
         while !reply.is_empty() {
-            if reply.needs_rendering() {
+            if reply.needs_a_turn() {
                 self.caller.turns.take().await;
             }
             let chunk = reply.next_chunk().unwrap_or_default();
