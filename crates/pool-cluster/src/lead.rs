@@ -100,6 +100,8 @@ async fn sweep(link: &Link, replica: &Replica, etcd: &Etcd) -> Result<bool, Clus
         while let mut page = etcd.page(&mut slice, GetOptions::new().with_keys_only()).await?
             && !page.is_empty()
         {
+            // While etcd is read again, the pool lacks reservations and removals that still hold.
+            link.etcd()?;
             let applied = link.applied();
             page.retain(|kv| kv.mod_revision() <= applied);
             replica.retain_finished(&mut page, |kv| subject(link, kv));

@@ -320,6 +320,8 @@ impl Reservations {
     fn abandon(&mut self, pool: &mut TrackedPool, key: Key) {
         if let Some(Reservation { accepted, answer, .. }) = self.take(key) {
             pool.withdraw(&accepted.saved.tx);
+            // An earlier refusal of the same bytes is no answer to this send, which may yet be kept.
+            self.refused.retain(|(hash, _)| *hash != accepted.saved.tx.hash());
             let _ = answer.set(Err(SendError::OutcomeUnknown("etcd was out of reach".into())));
         }
     }
