@@ -21,18 +21,18 @@ use crate::wallets::{Answer, Record, WALLETS, keep_sending};
 /// Blocks deeper than this are final.
 const REORG_DEPTH: usize = 3;
 
-/// A node that mines some version of what it has been offered.
+/// A node that mines some version of what has been submitted to it.
 struct Network {
     chain: MockChain,
     node: MockNode,
     /// Each wallet's next nonce, after each block that is not final.
     nonces: Vec<[u64; WALLETS]>,
-    offered: HashSet<alloy_primitives::TxHash>,
+    submitted: HashSet<alloy_primitives::TxHash>,
 }
 
 impl Network {
     fn act(&mut self, record: &Record, rng: &mut Rng) {
-        self.offered.extend(self.node.take_received().iter().map(keccak256));
+        self.submitted.extend(self.node.take_received().iter().map(keccak256));
         self.node.set(|faults| {
             (faults.down, faults.latency) =
                 (rng.u8(..12) == 0, Duration::from_millis(rng.u64(..15)));
@@ -50,9 +50,9 @@ impl Network {
         for (index, nonce) in nonces.iter_mut().enumerate() {
             for _ in 0..rng.u8(..40) {
                 let versions = record.sent.get(&(index, *nonce)).into_iter().flatten();
-                let offered =
-                    Vec::from_iter(versions.filter(|sent| self.offered.contains(&sent.raw.hash)));
-                let Some(sent) = rng.choice(offered) else { break };
+                let submitted =
+                    Vec::from_iter(versions.filter(|sent| self.submitted.contains(&sent.raw.hash)));
+                let Some(sent) = rng.choice(submitted) else { break };
                 *nonce = sent.raw.signed.nonce() + 1;
                 block.push(sent.raw.signed.clone());
             }
@@ -143,9 +143,9 @@ async fn storm(setup: Setup, mut network: Option<Network>) {
 
     let mut answers = HashMap::<_, usize>::new();
     for sent in record.get_mut().sent.values().flatten() {
-        let was_offered =
-            network.as_ref().is_some_and(|network| network.offered.contains(&sent.raw.hash));
-        assert!(!(sent.answer == Answer::Refused && was_offered), "a refusal was relayed");
+        let was_submitted =
+            network.as_ref().is_some_and(|network| network.submitted.contains(&sent.raw.hash));
+        assert!(!(sent.answer == Answer::Refused && was_submitted), "a refusal was relayed");
         *answers.entry(format!("{:?}", sent.answer)).or_default() += 1;
     }
     println!("{rounds} kills: {answers:?}");
@@ -165,7 +165,7 @@ async fn the_promises_hold_behind_an_upstream() {
     let setup = Setup::new().behind(&node);
     storm(
         setup,
-        Some(Network { chain, node, nonces: vec![[0; WALLETS]], offered: HashSet::new() }),
+        Some(Network { chain, node, nonces: vec![[0; WALLETS]], submitted: HashSet::new() }),
     )
     .await;
 }
