@@ -82,9 +82,12 @@ export function startTxpoold(
   return start(binary(), args, /http:\/\/127\.0\.0\.1:(\d+)\D/);
 }
 
-/** Starts anvil with the chain id and the accounts of txpoold's embedded chain. */
-export function startAnvil(flags: string[] = [], { port = 0 } = {}): Promise<Server> {
-  const args = ["--port", String(port), "--chain-id", String(CHAIN_ID), ...flags];
+/** Starts anvil with the accounts of txpoold's embedded chain, and by default its chain id. */
+export function startAnvil(
+  flags: string[] = [],
+  { port = 0, chainId = CHAIN_ID } = {},
+): Promise<Server> {
+  const args = ["--port", String(port), "--chain-id", String(chainId), ...flags];
   return start(foundry("anvil"), args, /Listening on 127\.0\.0\.1:(\d+)\D/);
 }
 
