@@ -39,7 +39,12 @@ fn check(header: &Header, transactions: &[Signed], hash: B256) {
         let stripped = tampered(|block| _ = block["transactions"].as_array_mut().unwrap().pop());
         let altered = tampered(|block| block["transactions"][0]["nonce"] = json!("0xffffff"));
         assert_eq!([stripped, altered], [Some(Mismatch::Root); 2]);
+        let by_hash =
+            tampered(|block| block["transactions"][0] = block["transactions"][0]["hash"].take());
+        assert_eq!(by_hash, Some(Mismatch::TransactionType));
     }
+    let unlisted = tampered(|block| block["transactions"] = Value::Null);
+    assert_eq!(unlisted, (!transactions.is_empty()).then_some(Mismatch::Root));
 }
 
 #[test]

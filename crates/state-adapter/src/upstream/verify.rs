@@ -31,7 +31,7 @@ pub struct MalformedBlock;
 pub enum Mismatch {
     #[error("its header does not hash as Ethereum's do")]
     Hash,
-    #[error("it holds a transaction of a type that Ethereum lacks")]
+    #[error("it holds a transaction that is not in one of Ethereum's forms")]
     TransactionType,
     #[error("its transactions do not match the header's root")]
     Root,
@@ -91,8 +91,11 @@ impl Verifier {
     pub fn block(self, json: &RawValue, senders: Senders) -> Result<FetchedBlock, MalformedBlock> {
         let mut fields: Fields<'_> = parse(json)?;
         let (header, id) = read_header(&fields)?;
-        let listed: Vec<&RawValue> = parse(fields.get("transactions").ok_or(MalformedBlock)?)?;
-        let mut listed = listed.into_iter().map(ListedTx::read).collect::<Result<Vec<_>, _>>()?;
+        // Go writes an empty list as `null`.
+        let listed: Option<Vec<&RawValue>> =
+            parse(fields.get("transactions").ok_or(MalformedBlock)?)?;
+        let listed = listed.into_iter().flatten().map(ListedTx::read);
+        let mut listed = listed.collect::<Result<Vec<_>, _>>()?;
 
         // System transactions and a development node's impersonated ones have only `from` to tell
         // whose nonce they may have used.
@@ -171,7 +174,7 @@ fn check(header: &Header, hash: B256, listed: &mut Vec<ListedTx>) -> Result<(), 
 }
 
 /// What any chain says of a transaction of any type.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Stated {
     hash: TxHash,
     from: Option<Address>,
@@ -187,7 +190,8 @@ struct ListedTx {
 
 impl ListedTx {
     fn read(json: &RawValue) -> Result<Self, MalformedBlock> {
-        Ok(Self { stated: parse(json)?, decoded: transaction(json) })
+        let only_hash = |_| parse(json).map(|hash| Stated { hash, ..Stated::default() });
+        Ok(Self { stated: parse(json).or_else(only_hash)?, decoded: transaction(json) })
     }
 
     /// System transactions have no signature, or a placeholder with an `r` of 0 or 1.
