@@ -79,6 +79,26 @@ async fn heads_go_on_while_receipts_fail_and_the_outcome_waits_for_them() {
 }
 
 #[tokio::test]
+async fn a_node_that_answers_from_a_later_state_gets_nothing_called_dropped() {
+    let (chain, wallet) = (mock_chain(), funded(0));
+    let node = MockNode::start(&chain).await;
+    let daemon = Setup::new().behind(&node).start().await;
+    let raws = transfers(&wallet, 0..2);
+    daemon.send_all(&raws).await;
+
+    let later = json!({ "nonce": "0x2", "balance": U256::from(ETHER), "code": "0x" });
+    let nonce = ("eth_getTransactionCount", Ok(later["nonce"].clone()));
+    node.set(|faults| faults.scripted = vec![("eth_getAccountInfo", Ok(later)), nonce]);
+    chain.mine(&block_of(&[&raws[0]]));
+    until("the later state", async || daemon.counts().await == (0, 0)).await;
+    let status = daemon.status(raws[1].hash).await;
+    assert_eq!([&status["state"], &status["reason"]], ["pending", "outcome-unknown"]);
+
+    chain.mine(&block_of(&[&raws[1]]));
+    daemon.reaches(&raws[1], "mined").await;
+}
+
+#[tokio::test]
 async fn a_node_that_throttles_everything_ends_readiness_with_that_cause() {
     let node = MockNode::start(&mock_chain()).await;
     let daemon = Daemon::start(&["--upstream", node.http_url().as_str()]).await;

@@ -11,8 +11,6 @@ use alloy_primitives::Address;
 use alloy_primitives::map::AddressMap;
 use pool_core::Pool;
 
-use crate::history::NonceUse;
-
 /// A reading from before the oldest of these no longer holds.
 const REMEMBERED_TOUCHES: usize = 50_000;
 /// How far back a block that may be on another branch is taken to share its history with ours.
@@ -136,17 +134,9 @@ impl Freshness {
         });
     }
 
-    /// What it means that a nonce of `address` is found used by `block`, though no block showed how.
-    pub(super) fn unexplained(&self, address: &Address, block: u64) -> NonceUse {
-        match self.senders.get(address) {
-            Some(sender) if self.saw_every_block(sender) => {
-                NonceUse::Elsewhere { block, rival: None }
-            }
-            _ => NonceUse::Unknown {
-                after: self.known_at(address).min(block.saturating_sub(1)),
-                block,
-            },
-        }
+    /// The highest block under `block` up to which no pooled transaction of `address` was mined.
+    pub(super) fn unmined_before(&self, address: &Address, block: u64) -> u64 {
+        self.unmined_to(address).min(block.saturating_sub(1))
     }
 
     /// Notes a sender that joins the pool with an account that was read `at` that block.
@@ -181,12 +171,8 @@ impl Freshness {
 
     /// Notes that a pooled sender's account has to be read again.
     pub(super) fn mark_stale(&mut self, address: Address) {
-        let seen = self.senders.get(&address).filter(|sender| self.saw_every_block(sender));
-        let known_at = seen.filter(|sender| !sender.is_stale).map(|_| self.head.number);
-        self.edit(address, |sender| {
-            sender.known_at = known_at.unwrap_or(sender.known_at);
-            sender.is_stale = true;
-        });
+        let known_at = self.unmined_to(&address);
+        self.edit(address, |sender| (sender.known_at, sender.is_stale) = (known_at, true));
     }
 
     /// Notes that the pool has taken in a reading that [is newer](Self::is_newer).
@@ -265,8 +251,12 @@ impl Freshness {
         }
     }
 
-    const fn saw_every_block(&self, sender: &Sender) -> bool {
-        !sender.has_blind_spot && sender.known_at >= self.unverified_to
+    /// The highest block up to which no pooled transaction of `address` was mined.
+    fn unmined_to(&self, address: &Address) -> u64 {
+        self.senders.get(address).map_or(0, |sender| {
+            let saw_every_block = !sender.has_blind_spot && sender.known_at >= self.unverified_to;
+            if saw_every_block && !sender.is_stale { self.head.number } else { sender.known_at }
+        })
     }
 
     fn edit(&mut self, address: Address, edit: impl FnOnce(&mut Sender)) {

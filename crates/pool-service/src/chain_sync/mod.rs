@@ -6,8 +6,8 @@
 //! that was not read by then stays stale, and is refreshed in the background.
 //!
 //! Only a verified block or a receipt says that a transaction was mined. A nonce that is found used
-//! otherwise means that ours lost only if every block since it was unused was verified and searched.
-//! Else the outcome stays open until a lookup establishes it.
+//! otherwise does not mean that ours lost, since some nodes answer from a later state than the one that
+//! is named. The outcome stays open until a block or a lookup establishes it.
 
 mod evidence;
 mod freshness;
@@ -226,11 +226,7 @@ impl ChainSync {
         let (uses, used_by) = (nonce_uses(pool, update, readings), update.head.number);
         let mut sought = Vec::new();
         for key in used_up(pool, &readings.accounts).filter(|key| !uses.contains_key(key)) {
-            let after = match self.freshness.unexplained(&key.sender, used_by) {
-                NonceUse::Unknown { after, .. } => after,
-                _ if unverified_to(update).is_some() => self.at_head().block.number,
-                _ => continue,
-            };
+            let after = self.freshness.unmined_before(&key.sender, used_by);
             let after = after.min(update.rewound_to.unwrap_or(after));
             sought.extend(versions(pool, key).map(|hash| Sought { hash, key, after, used_by }));
         }
@@ -413,8 +409,9 @@ impl ChainSync {
     ) {
         let read: Vec<_> = step.accounts.iter().map(|(address, _)| *address).collect();
         let explain = |key: Key| {
-            let unexplained = || self.freshness.unexplained(&key.sender, at.block.number);
-            uses.get(&key).copied().unwrap_or_else(unexplained)
+            let block = at.block.number;
+            let after = self.freshness.unmined_before(&key.sender, block);
+            uses.get(&key).copied().unwrap_or(NonceUse::Unknown { after, block })
         };
         pool.apply_head(step, explain, now);
         read.into_iter().for_each(|address| self.freshness.accept(address, at));

@@ -106,10 +106,7 @@ async fn what_an_indexing_node_cannot_tell_is_asked_of_the_next_and_holds_up_no_
     until(async || both.source.upstreams().iter().all(|it| it.height == Some(chain.head().number)))
         .await;
 
-    assert_eq!(
-        alone.source.locate(&sought).await,
-        [Location::Unknown, by_rival, Location::Unknown]
-    );
+    assert_eq!(alone.source.locate(&sought).await, [Location::Unknown, by_rival, ABSENT]);
     assert_eq!(both.source.locate(&sought).await, [mined(2), by_rival, ABSENT]);
     alone.reach(chain.mine(&[])).await;
 }
@@ -142,4 +139,17 @@ async fn a_receipt_from_another_branch_or_beyond_the_head_does_not_count() {
         node.set(|faults| faults.scripted = vec![("eth_getTransactionReceipt", Ok(receipt))]);
         assert_eq!(following.source.locate(&sought).await, [Location::Unknown]);
     }
+}
+
+#[tokio::test]
+async fn an_absence_takes_a_nonce_that_was_used_within_the_range() {
+    let (chain, node) = chain_and_node().await;
+    let mut following = Following::start(&[&node]).await;
+    following.reach(chain.mine(&[])).await;
+    let sought = [sought(1, &transfer(1, 0), 0, 1)];
+    assert_eq!(following.source.locate(&sought).await, [Location::Unknown]);
+
+    // Whatever block is named, it answers from a later one.
+    node.set(|faults| faults.scripted = vec![("eth_getTransactionCount", Ok("0x1".into()))]);
+    assert_eq!(following.source.locate(&sought).await, [Location::Unknown]);
 }

@@ -8,6 +8,9 @@
 //! - a rival's receipt;
 //! - **witnesses**: receipts of other transactions from both ends of the range, which the node
 //!   gives in the same batch as the null. Its index then covers the range.
+//!
+//! Without a rival, all this holds only if the nonce was indeed used within the range. Some nodes
+//! answer with their newest state whatever block is named, so that is checked too.
 
 use alloy_primitives::TxHash;
 

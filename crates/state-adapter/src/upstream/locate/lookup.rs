@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use alloy_eips::BlockNumHash;
-use alloy_primitives::{B256, TxHash, U64};
+use alloy_primitives::{Address, B256, TxHash, U64};
 use pool_core::Key;
 use serde::Deserialize;
 
 use crate::upstream::node::Node;
 use crate::upstream::verify::{self, Senders, Verifier};
-use crate::upstream::wire::{Call, Reply, parse};
+use crate::upstream::wire::{Call, CallError, Reply, parse};
 use crate::{Priority, Sought, blocking};
 
 /// Each round of the search for a nonce's block narrows the range by this factor.
@@ -88,6 +88,41 @@ pub(super) async fn headers(node: &Node, heights: &BTreeSet<u64>) -> HashMap<u64
     headers.map(|(header, id)| (id.number, (id.hash, header.timestamp))).collect()
 }
 
+/// What a node's state says of a nonce at the end of the range that it is sought in.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PastNonce {
+    Used,
+    /// The node refuses to read that state.
+    Pruned,
+    /// It is unused there, the node did not answer, or it answers from its newest state.
+    Unconfirmed,
+}
+
+/// Reads each nonce at the end of its range, and at genesis. Only a node that ignores the block that
+/// is named, as HyperEVM's does, shows it used at genesis.
+pub(super) async fn past_nonces(node: &Node, sought: &[Sought]) -> Vec<PastNonce> {
+    let calls = sought.iter().flat_map(|it| [0, it.used_by].map(|at| nonce_at(it.key.sender, at)));
+    let replies = node.batch(&calls.collect::<Vec<_>>(), Priority::Essential).await;
+    let nonces: Vec<_> = replies.into_iter().map(parse::<U64>).collect();
+    let judge = |(sought, [at_genesis, at_end]): (&Sought, &[Result<U64, CallError>; 2])| {
+        let is_used = |next: &U64| next.to::<u64>() > sought.key.nonce;
+        let heeds_the_block = match at_genesis {
+            Ok(next) => !is_used(next),
+            Err(error) => matches!(error, CallError::Rpc(_)),
+        };
+        match at_end {
+            Ok(next) if heeds_the_block && is_used(next) => PastNonce::Used,
+            Err(CallError::Rpc(_)) if heeds_the_block => PastNonce::Pruned,
+            _ => PastNonce::Unconfirmed,
+        }
+    };
+    sought.iter().zip(nonces.as_chunks().0).map(judge).collect()
+}
+
+fn nonce_at(sender: Address, height: u64) -> Call {
+    Call::new("eth_getTransactionCount", (sender, U64::from(height)))
+}
+
 /// The transaction that used a nonce.
 pub(super) struct NonceUser {
     pub(super) hash: TxHash,
@@ -105,8 +140,7 @@ pub(super) async fn nonce_user(
     while used > unused.saturating_add(1) {
         let stride = (used - unused).div_ceil(PROBES) as usize;
         let heights: Vec<_> = (unused..used).step_by(stride).skip(1).collect();
-        let call = |at: &u64| Call::new("eth_getTransactionCount", (sender, U64::from(*at)));
-        let calls: Vec<_> = heights.iter().map(call).collect();
+        let calls: Vec<_> = heights.iter().map(|at| nonce_at(sender, *at)).collect();
         for (height, reply) in
             heights.into_iter().zip(node.batch(&calls, Priority::Essential).await)
         {
@@ -160,7 +194,7 @@ pub(super) async fn witness_from(node: &Node, height: u64) -> Option<TxHash> {
 fn hashes_in(block: Reply) -> Option<Vec<TxHash>> {
     #[derive(Deserialize)]
     struct Listing {
-        transactions: Vec<TxHash>,
+        transactions: Option<Vec<TxHash>>,
     }
-    parse::<Listing>(block).ok().map(|block| block.transactions)
+    parse::<Listing>(block).ok().map(|block| block.transactions.unwrap_or_default())
 }

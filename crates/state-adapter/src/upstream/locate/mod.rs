@@ -19,7 +19,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
 use self::evidence::Evidence;
-use self::lookup::{Answer, NonceUser, Receipt};
+use self::lookup::{Answer, NonceUser, PastNonce, Receipt};
 use super::Upstreams;
 use super::node::Node;
 use crate::{Inclusion, Location, Sought};
@@ -101,6 +101,7 @@ impl Upstreams {
         }
 
         self.prove_absences(node, &mut cases).await;
+        reopen_unconfirmed(node, &mut cases).await;
         self.place_receipts(node, &mut cases).await;
         cases.into_iter().map(|case| case.location).collect()
     }
@@ -165,8 +166,7 @@ impl Upstreams {
         let mut unproven = Vec::new();
         for case in cases.iter_mut() {
             match (case.evidence.clone(), case.answer) {
-                (Evidence::Excluded { rival }, Answer::Null)
-                | (Evidence::Excluded { rival: rival @ Some(_) }, Answer::Failed) => {
+                (Evidence::Excluded { rival }, Answer::Null | Answer::Failed) => {
                     case.location = Location::Absent { rival };
                 }
                 (Evidence::Witnesses { rival, witnesses }, Answer::Null)
@@ -219,6 +219,21 @@ impl Upstreams {
     fn may_be_ours(&self, receipt: &Receipt) -> bool {
         let (recent, block) = (self.recent.read(), receipt.block());
         recent.holds(block).unwrap_or(recent.head().is_some_and(|head| block.number < head.number))
+    }
+}
+
+/// Reopens each absence without a rival, unless the node confirms that the nonce was used within the
+/// range. Else the transaction itself may have used it, in a block that is yet to be followed.
+async fn reopen_unconfirmed(node: &Node, cases: &mut [Case]) {
+    let has_no_rival = |case: &&mut Case| case.location == Location::Absent { rival: None };
+    let cases: Vec<_> = cases.iter_mut().filter(has_no_rival).collect();
+    let sought: Vec<_> = cases.iter().map(|case| case.sought).collect();
+    for (case, nonce) in cases.into_iter().zip(lookup::past_nonces(node, &sought).await) {
+        match (nonce, case.answer) {
+            // A node that has pruned that state is far enough ahead to have the receipt.
+            (PastNonce::Used, _) | (PastNonce::Pruned, Answer::Null) => {}
+            _ => case.location = Location::Unknown,
+        }
     }
 }
 
