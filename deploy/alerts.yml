@@ -57,6 +57,14 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "A transaction on {{ $labels.instance }} has waited over half an hour for a block" }
+      - alert: TxpooldWebhookLags
+        expr: txpool_webhook_lag_seconds > 300
+        labels: { severity: critical }
+        annotations: { summary: "The webhook of {{ $labels.instance }} is over five minutes behind" }
+      - alert: TxpooldWebhookMissedEvents
+        expr: increase(txpool_webhook_missed_total[1h]) > 0
+        labels: { severity: critical }
+        annotations: { summary: "Events of {{ $labels.instance }} fell off the history undelivered" }
       - alert: TxpooldSlowSyncs
         expr: histogram_quantile(0.99, rate(txpool_journal_sync_seconds_bucket[5m])) > 0.25
         for: 10m

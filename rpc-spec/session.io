@@ -57,7 +57,7 @@
 >> {"jsonrpc":"2.0","id":26,"method":"eth_getTransactionBySenderAndNonce","params":["0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","0x2"]}
 << {"jsonrpc":"2.0","id":26,"result":{"blockHash":null,"blockNumber":null,"blockTimestamp":null,"from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","gas":"0x5208","gasPrice":"0x2540be400","maxFeePerGas":"0x2540be400","maxPriorityFeePerGas":"0x3b9aca00","hash":"0xb0f709e16deb0f88fb17f7eba28bcbc9eb37ef7413dfc67dc1d79c67d2c8be47","input":"0x","nonce":"0x2","to":"0x70997970c51812dc3a010c7d01b50e0d17dc79c8","transactionIndex":null,"value":"0x1","type":"0x2","accessList":[],"chainId":"0x539","v":"0x0","r":"0x915e97c5a04499657bad40a5ccc4941d367058a76fbf9ae3edda75e202ba3a66","s":"0x3a9a08fa129ef610a24c52517259dcf464d4a1d2ec5e019ddbaed7984d90370a","yParity":"0x0"}}
 >> {"jsonrpc":"2.0","id":27,"method":"txpool_transactionStatus","params":["0xb0f709e16deb0f88fb17f7eba28bcbc9eb37ef7413dfc67dc1d79c67d2c8be47"]}
-<< {"jsonrpc":"2.0","id":27,"result":{"hash":"0xb0f709e16deb0f88fb17f7eba28bcbc9eb37ef7413dfc67dc1d79c67d2c8be47","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x2","state":"queued","reason":"nonce-gap","final":false,"missingNonce":"0x1","deliveries":[]}}
+<< {"jsonrpc":"2.0","id":27,"result":{"hash":"0xb0f709e16deb0f88fb17f7eba28bcbc9eb37ef7413dfc67dc1d79c67d2c8be47","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x2","state":"queued","reason":"nonce-gap","receivedAt":"0x6b38c9a0","final":false,"confirmations":"0x0","missingNonce":"0x1","deliveries":[]}}
 >> {"jsonrpc":"2.0","id":28,"method":"txpool_accountStatus","params":["0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266"]}
 << {"jsonrpc":"2.0","id":28,"result":{"address":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","local":true,"delegated":false,"nonce":"0x0","pendingNonce":"0x1","pending":"0x1","queued":"0x1","gaps":[{"from":"0x1","to":"0x1"}],"balance":"0x21e19e0c9bab2400000","pooledCost":"0x17dfcdece4002","baseFee":"0x342770c0","blocker":{"reason":"nonce-gap","nonce":"0x1","message":"nonce 1 is missing: send a transaction with it"},"obstacles":[{"reason":"nonce-gap","nonce":"0x1","message":"nonce 1 is missing: send a transaction with it"}],"replacement":null,"suggested":{"nonce":"0x1","maxFeePerGas":"0xa3e9ab80","maxPriorityFeePerGas":"0x3b9aca00"}}}
 >> {"jsonrpc":"2.0","id":29,"method":"txpool_best","params":[{"limit":10}]}
@@ -75,14 +75,14 @@
 >> {"jsonrpc":"2.0","id":33,"method":"eth_sendRawTransactionSync","params":["0x02f86d82053980844190ab0085028fa6ae008252089470997970c51812dc3a010c7d01b50e0d17dc79c80180c080a0fc5e8d23e4344c19322ee3b787e9c6e1bf24c223785df146ff9f9790d7564539a0485cdf26f87a3b96f0a083bf1f5b9305ee29bdae6ea8adc4c0aeaa0db8223d8c",1]}
 << {"jsonrpc":"2.0","id":33,"error":{"code":4,"message":"The transaction was added to the transaction pool but wasn't processed in 1ms","data":"0xbe75a33d937da09ef1e08fb23f09a97b9eb430a45b8c482446f1d88ee07e7615"}}
 >> {"jsonrpc":"2.0","id":34,"method":"txpool_transactionStatus","params":["0x3500ce715fd5a4e02d7507cbace29ed0d435606de0ac01b2842e53926cd23c70"]}
-<< {"jsonrpc":"2.0","id":34,"result":{"hash":"0x3500ce715fd5a4e02d7507cbace29ed0d435606de0ac01b2842e53926cd23c70","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x0","state":"replaced","replacedBy":"0xbe75a33d937da09ef1e08fb23f09a97b9eb430a45b8c482446f1d88ee07e7615","final":false,"deliveries":[]}}
+<< {"jsonrpc":"2.0","id":34,"result":{"hash":"0x3500ce715fd5a4e02d7507cbace29ed0d435606de0ac01b2842e53926cd23c70","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x0","state":"replaced","replacedBy":"0xbe75a33d937da09ef1e08fb23f09a97b9eb430a45b8c482446f1d88ee07e7615","receivedAt":"0x6b38c9a0","final":false,"confirmations":"0x0","deliveries":[]}}
 
 // A block.
 >> {"jsonrpc":"2.0","id":35,"method":"txpool_subscribe","params":["events",{"states":["mined"]}]}
 << {"jsonrpc":"2.0","id":35,"result":"0x83b00f292811c49cdeaa47415beee014"}
 >> {"jsonrpc":"2.0","id":36,"method":"evm_mine","params":[]}
 << {"jsonrpc":"2.0","id":36,"result":"0x0"}
-<< {"jsonrpc":"2.0","method":"txpool_subscription","params":{"subscription":"0x83b00f292811c49cdeaa47415beee014","result":{"hash":"0xbe75a33d937da09ef1e08fb23f09a97b9eb430a45b8c482446f1d88ee07e7615","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x0","state":"mined","blockNumber":"0x1","cursor":"0x78d5a16b06bd3bd60000000000000004"}}}
+<< {"jsonrpc":"2.0","method":"txpool_subscription","params":{"subscription":"0x83b00f292811c49cdeaa47415beee014","result":{"hash":"0xbe75a33d937da09ef1e08fb23f09a97b9eb430a45b8c482446f1d88ee07e7615","from":"0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266","nonce":"0x0","state":"mined","blockNumber":"0x1","receivedAt":"0x6b38c9a0","minedAt":"0x6b38c9a1","success":true,"id":"0x5d1c0f7be2a94c3881f06a4b9d27e513","cursor":"0x78d5a16b06bd3bd60000000000000004"}}}
 >> {"jsonrpc":"2.0","id":37,"method":"txpool_unsubscribe","params":["0x83b00f292811c49cdeaa47415beee014"]}
 << {"jsonrpc":"2.0","id":37,"result":true}
 >> {"jsonrpc":"2.0","id":38,"method":"eth_blockNumber","params":[]}

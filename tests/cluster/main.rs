@@ -6,6 +6,7 @@ mod first_answer;
 mod harness;
 mod history;
 mod rolling;
+mod webhooks;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

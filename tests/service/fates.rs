@@ -9,6 +9,8 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_status_says_why_it_waits_what_replaced_it_and_which_block_has_it() {
     let (daemon, wallet) = (Daemon::start(&[]).await, funded(0));
+    let unix_time = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let began = unix_time();
     let [old, gapped] = [0, 2].map(|nonce| sign(&wallet, transfer(nonce)));
     let new = sign(&wallet, priced(0, 110));
     daemon.send_all(&[old.clone(), new.clone(), gapped.clone()]).await;
@@ -20,18 +22,41 @@ async fn a_status_says_why_it_waits_what_replaced_it_and_which_block_has_it() {
     daemon.mine().await;
     assert_eq!(at("0x0").await, json!(new.hash));
 
+    let mined_at = daemon.call("eth_getBlockByNumber", ("0x1", false)).await["timestamp"].take();
+    daemon.mine().await;
+
     for (raw, nonce, mut expected) in [
-        (&old, "0x0", json!({ "state": "replaced", "replacedBy": new.hash, "final": true })),
-        (&new, "0x0", json!({ "state": "mined", "blockNumber": "0x1", "final": true })),
+        (
+            &old,
+            "0x0",
+            json!({
+                "state": "replaced", "replacedBy": new.hash, "nonceUsedBy": new.hash, "final": true,
+                "confirmations": "0x0",
+            }),
+        ),
+        (
+            &new,
+            "0x0",
+            json!({
+                "state": "mined", "blockNumber": "0x1", "minedAt": mined_at, "success": true,
+                "final": true, "confirmations": "0x2",
+            }),
+        ),
         (
             &gapped,
             "0x2",
-            json!({ "state": "queued", "reason": "nonce-gap", "missingNonce": "0x1", "final": false }),
+            json!({
+                "state": "queued", "reason": "nonce-gap", "missingNonce": "0x1", "final": false,
+                "confirmations": "0x0",
+            }),
         ),
     ] {
         (expected["hash"], expected["from"]) = (json!(raw.hash), json!(wallet.address()));
         (expected["nonce"], expected["deliveries"]) = (json!(nonce), json!([]));
-        assert_eq!(daemon.status(raw.hash).await, expected);
+        let status = daemon.status(raw.hash).await;
+        assert!((began..=unix_time()).contains(&quantity(&status["receivedAt"])));
+        expected["receivedAt"] = status["receivedAt"].clone();
+        assert_eq!(status, expected);
     }
     assert_eq!(daemon.status(TxHash::ZERO).await, Value::Null);
 }
@@ -144,4 +169,48 @@ async fn an_operators_orders_are_durable_and_say_what_they_removed() {
     assert_eq!(rest, removed(&[&own[0], &own[2]]));
     assert_eq!(daemon.metric(r#"txpool_dropped_total{reason="removed"}"#).await, Some(2.0));
     assert_eq!(daemon.kill().await.start().await.counts().await, (0, 0));
+}
+
+#[tokio::test]
+async fn a_retry_of_mined_bytes_is_told_from_a_lost_nonce_even_once_they_are_forgotten() {
+    let daemon = Daemon::start(&["--txpool.history=1"]).await;
+    let raws = transfers(&funded(0), 0..2);
+    daemon.send_all(&raws).await;
+    daemon.mine().await;
+    assert_eq!(daemon.status(raws[0].hash).await, Value::Null);
+
+    for raw in &raws {
+        let refusal = daemon.try_send(raw).await.unwrap_err();
+        assert!(refusal.message.starts_with("nonce too low"));
+        let data = json!({
+            "reason": "nonce-too-low", "hash": raw.hash, "nextNonce": "0x2", "state": "mined",
+            "blockNumber": "0x1",
+        });
+        assert_eq!(refusal.data, data);
+        let receipt = daemon.call("eth_sendRawTransactionSync", [&raw.bytes]).await;
+        assert_eq!(receipt["transactionHash"], json!(raw.hash));
+        let sent = daemon.command(&["send", &raw.bytes.to_string()]).await;
+        assert_eq!((sent.code, sent.stdout), (0, format!("{}\n", raw.hash)));
+        let told = daemon.command(&["tx", &raw.hash.to_string()]).await;
+        assert!(told.code == 0 && told.stdout.contains("mined in block 1, final"), "{told:?}");
+    }
+    let loser = sign(&funded(0), priced(0, 200));
+    assert_eq!(daemon.try_send(&loser).await.unwrap_err().data.get("state"), None);
+    assert_eq!(daemon.command(&["send", &loser.bytes.to_string()]).await.code, 1);
+}
+
+#[tokio::test]
+async fn every_loser_of_a_nonce_names_the_winner_though_it_never_came_here() {
+    let chain = mock_chain();
+    let node = MockNode::start(&chain).await;
+    let daemon = Setup::new().behind(&node).start().await;
+    let [replaced, dropped, winner] = [100, 110, 200].map(|it| sign(&funded(0), priced(0, it)));
+    daemon.send(&replaced).await;
+    daemon.send(&dropped).await;
+    chain.mine(&block_of(&[&winner]));
+    daemon.reaches(&dropped, "dropped").await;
+    for loser in [replaced, dropped] {
+        assert_eq!(daemon.status(loser.hash).await["nonceUsedBy"], json!(winner.hash));
+    }
+    assert_eq!(daemon.try_send(&winner).await.unwrap_err().data["blockNumber"], "0x1");
 }

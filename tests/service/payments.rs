@@ -123,7 +123,10 @@ async fn known_bytes_gain_nothing_and_bad_terms_change_nothing() {
         let value = U256::from(10_000 * ETHER - 21_000 * 25 * GWEI);
         sign(&funded(0), TxEip1559 { value, ..priced(1, percent) })
     };
-    assert_eq!(reason(with_bumps(&daemon, &all_in(100), &[all_in(200)]).await), "insufficient-funds");
+    assert_eq!(
+        reason(with_bumps(&daemon, &all_in(100), &[all_in(200)]).await),
+        "insufficient-funds"
+    );
     assert_eq!((daemon.counts().await, status_of(&daemon, "a").await), ((1, 0), Value::Null));
 }
 
@@ -155,7 +158,10 @@ async fn the_nodes_refusal_frees_a_reference_and_a_kill_during_the_wait_keeps_it
     let (_chain, node, daemon) = behind_a_node().await;
     node.set(|faults| faults.refusal = Some("insufficient funds for gas * price + value".into()));
     let refusal = with_bumps(&daemon, &pay(0, 1, 100), &[]).await.unwrap_err();
-    assert_eq!((&refusal.data["reason"], status_of(&daemon, "a").await), (&json!("upstream-refused"), Value::Null));
+    assert_eq!(
+        (&refusal.data["reason"], status_of(&daemon, "a").await),
+        (&json!("upstream-refused"), Value::Null)
+    );
 
     let setup = daemon.kill().await.flags(&["--relay.wait=60s"]);
     node.set(|faults| faults.refusal = None);
@@ -238,7 +244,8 @@ async fn a_nodes_floor_refuses_a_send_only_if_no_bump_clears_it() {
     let (clearing, hash) = (json!(bumps[1].bytes), json!(bumps[1].hash));
     node.intercept(move |_, params| (params.first() == Some(&clearing)).then(|| hash.clone()));
     assert_eq!(with_bumps(&daemon, &raw, &bumps).await, Ok(json!(raw.hash)));
-    let is_taken = async || daemon.status(bumps[1].hash).await["deliveries"][0]["outcome"] == "accepted";
+    let is_taken =
+        async || daemon.status(bumps[1].hash).await["deliveries"][0]["outcome"] == "accepted";
     until("the bump", is_taken).await;
     assert_eq!((offers(&node, &bumps[0]), offers(&node, &bumps[2])), (0, 0));
 }
@@ -271,14 +278,16 @@ async fn the_bump_of_a_blob_transaction_goes_out_with_the_blobs_of_the_first() {
     with_bumps(&daemon, &raw, std::slice::from_ref(&bump)).await.unwrap();
     chain.edit_headers(|header| header.base_fee_per_gas = Some(15_000_000_000));
     chain.mine(&[]);
-    let is_whole = |raw: &[u8]| matches!(pool_core::decode(raw), Ok((tx, Some(_))) if tx == bump.signed);
+    let is_whole =
+        |raw: &[u8]| matches!(pool_core::decode(raw), Ok((tx, Some(_))) if tx == bump.signed);
     until("the bump", async || node.received().iter().any(|raw| is_whole(raw))).await;
 }
 
 #[tokio::test]
 async fn references_and_bumps_go_through_an_export_whatever_is_mined_meanwhile() {
     let (chain, node, daemon) = behind_a_node().await;
-    let (mined, overtaken, raw, plain) = (pay(0, 1, 100), pay(1, 2, 100), pay(2, 3, 100), pay(3, 4, 100));
+    let (mined, overtaken, raw, plain) =
+        (pay(0, 1, 100), pay(1, 2, 100), pay(2, 3, 100), pay(3, 4, 100));
     let bump = pay(2, 3, 200);
     named(&daemon, &mined, "mined").await;
     named(&daemon, &overtaken, "overtaken\n\"").await;

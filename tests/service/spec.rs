@@ -63,7 +63,7 @@ fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
     let reasons =
         |schema: &str| names(items(&SPEC["components"]["schemas"][schema]["oneOf"]), "const");
     let troubles =
-        [&SendError::VARIANTS[1..], CursorError::VARIANTS, &["replaced", "filter-not-found"]]
+        [&SendError::VARIANTS[2..], CursorError::VARIANTS, &["replaced", "filter-not-found"]]
             .concat();
     for (schema, known) in
         [("Reason", Reason::VARIANTS), ("Refusal", Refusal::VARIANTS), ("Trouble", &troubles)]
@@ -91,8 +91,11 @@ fn each_example_fits_its_schemas() {
 fn without_chance(message: &Value) -> Value {
     match message {
         Value::Object(fields) => {
-            let by_chance = ["subscription", "cursor", "blockHash", "blockTimestamp"];
+            let by_chance =
+                ["subscription", "cursor", "receivedAt", "minedAt", "blockHash", "blockTimestamp"];
             let kept = fields.iter().filter(|(name, _)| !by_chance.contains(&name.as_str()));
+            // That of an event, and not of a call.
+            let kept = kept.filter(|(name, value)| *name != "id" || value.is_number());
             kept.map(|(name, value)| (name.clone(), without_chance(value))).collect()
         }
         other => other.clone(),

@@ -29,9 +29,10 @@ async fn a_subscriber_that_resumes_sees_each_event_once_and_in_order() {
     assert_eq!(Vec::from_iter(seen.iter().map(|event| event["hash"].clone())), hashes(&raws));
 
     let daemon = daemon.stop().await.start().await;
-    let resumed =
-        daemon.socket().await.try_call("txpool_subscribe", json!(["events", options])).await;
-    assert_eq!(resumed.unwrap_err().data["reason"], "cursor-from-other-run");
+    let (mut socket, last) = (daemon.socket().await, sign(&funded(0), transfer(60)));
+    socket.call("txpool_subscribe", json!(["events", options])).await;
+    daemon.send(&last).await;
+    assert_eq!(socket.notices(1).await[0]["hash"], json!(last.hash));
 }
 
 #[tokio::test]

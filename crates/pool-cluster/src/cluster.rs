@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use pool_core::Key;
 use pool_service::{
     Cluster, ClusterDown, Delivery, Failure, Heights, Payments, Proposal, Replica, SendError,
-    Verdict,
+    Verdict, Watermark,
 };
 use state_adapter::ChainId;
 use tokio::sync::{Mutex, watch};
@@ -20,6 +20,9 @@ use crate::link::{GRACE, Link, RETRY_DELAY};
 use crate::propose::Proposer;
 use crate::session::Sessions;
 use crate::{heights, lead};
+
+/// The revision that etcd takes for its newest.
+const NEWEST: i64 = 0;
 
 /// A replica's side of a cluster in etcd. It does nothing until it is [run](Self::run).
 pub struct EtcdCluster {
@@ -68,6 +71,20 @@ impl Cluster for EtcdCluster {
     }
 
     async fn read_barrier(&self) -> Result<(), ClusterDown> {
+        self.revision().await.map(drop)
+    }
+
+    async fn webhook_progress(&self) -> Result<Option<Watermark>, ClusterDown> {
+        let stored = self.link.etcd()?.get(self.link.keys().webhook(), NEWEST).await?;
+        // Without it, a handover only repeats more.
+        Ok(stored.and_then(|kv| borsh::from_slice(kv.value()).ok()))
+    }
+
+    async fn set_webhook_progress(&self, delivered: Watermark) -> Result<(), ClusterDown> {
+        self.link.etcd()?.put(self.link.keys().webhook(), encode(&delivered)).await
+    }
+
+    async fn revision(&self) -> Result<i64, ClusterDown> {
         let asked = Instant::now();
         let caught_up = async {
             let mut last_look = self.last_look.lock().await;
@@ -83,7 +100,7 @@ impl Cluster for EtcdCluster {
                 }
             };
             drop(last_look);
-            self.link.reach(revision, GRACE).await
+            self.link.reach(revision, GRACE).await.map(|()| revision)
         };
         timeout(2 * GRACE, caught_up).await.unwrap_or_else(|_| Err(too_slow()))
     }

@@ -10,6 +10,7 @@
 //! | `heights` | the [`Heights`](pool_service::Heights) |
 //! | `clock` | random; written with all of the above, so that one read tells the newest revision |
 //! | `deliveries` | the upstreams' answers to the relay's last batch |
+//! | `webhook` | the [`Watermark`](pool_service::Watermark) up to which the webhook is delivered |
 //! | `leader` | none; held by the lease of the replica that relays |
 
 use alloy_primitives::{Address, B64, B128};
@@ -66,6 +67,10 @@ impl Keys {
 
     pub(crate) fn deliveries(&self) -> String {
         self.of("deliveries")
+    }
+
+    pub(crate) fn webhook(&self) -> String {
+        self.of("webhook")
     }
 
     pub(crate) fn leader(&self) -> String {

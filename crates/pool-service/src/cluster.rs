@@ -46,6 +46,32 @@ pub trait Cluster: Send + Sync + 'static {
 
     /// Whether this replica relays the locals.
     fn leading(&self) -> watch::Receiver<bool>;
+
+    /// Like [`Self::read_barrier`], and returns the revision of the newest write that it waited for.
+    async fn revision(&self) -> Result<i64, ClusterDown>;
+
+    /// What a lease's holder last said that its webhook has delivered.
+    async fn webhook_progress(&self) -> Result<Option<Watermark>, ClusterDown>;
+
+    async fn set_webhook_progress(&self, delivered: Watermark) -> Result<(), ClusterDown>;
+}
+
+/// How much a replica has applied, of the cluster's writes and of the chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Watermark {
+    pub(crate) revision: i64,
+    pub(crate) head: u64,
+    pub(crate) head_hash: B256,
+    pub(crate) finalized: u64,
+}
+
+impl Watermark {
+    /// Whether it is at least as far as `other` in every way.
+    pub(crate) const fn covers(&self, other: &Self) -> bool {
+        self.revision >= other.revision
+            && self.head >= other.head
+            && self.finalized >= other.finalized
+    }
 }
 
 /// The blocks that a replica must have applied before it can tell a nonce.

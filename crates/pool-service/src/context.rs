@@ -68,6 +68,7 @@ pub(crate) struct Context {
     send_seconds: metrics::Histogram,
     /// Pending in the high half and queued in the low, so that one load gives a pair that was true.
     counts: AtomicU64,
+    sweep_limit: AtomicU64,
     started: Instant,
 }
 
@@ -84,6 +85,7 @@ impl Context {
         source: Arc<dyn ChainSource>,
         cluster: Option<Arc<dyn Cluster>>,
     ) -> Self {
+        let feed_end = journal.feed().cursor(journal.feed().kept().end);
         let context = Self {
             following: watch::Sender::new(Following::of(&state)),
             state: Mutex::new(state),
@@ -93,12 +95,13 @@ impl Context {
             cluster,
             journal,
             blobs: Arc::new(blobs),
-            events: Arc::new(Events::new(config.event_buffer)),
+            events: Arc::new(Events::new(config.event_buffer, feed_end)),
             recent: Recent::default(),
             chores: Default::default(),
             send_permits: Semaphore::new(config.max_sends.min(Semaphore::MAX_PERMITS)),
             send_seconds: metrics::histogram!("txpool_send_seconds"),
             counts: AtomicU64::new(0),
+            sweep_limit: AtomicU64::new(u64::MAX),
             started: Instant::now(),
             config,
         };
@@ -187,6 +190,16 @@ impl Context {
     pub(crate) fn counts(&self) -> (u64, u64) {
         let counts = self.counts.load(Ordering::Acquire);
         (counts >> 32, counts & u64::from(u32::MAX))
+    }
+
+    /// The cluster keeps the entries whose nonces were used after this block, since a webhook has yet to
+    /// deliver their final events. A replica that was away could not otherwise take that over.
+    pub(crate) fn sweep_limit(&self) -> u64 {
+        self.sweep_limit.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_sweep_limit(&self, block: u64) {
+        self.sweep_limit.store(block, Ordering::Relaxed);
     }
 
     /// In a cluster, waits until reads show all that any replica has acknowledged.

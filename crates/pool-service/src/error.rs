@@ -18,6 +18,9 @@ use crate::journal::JournalDown;
 pub enum SendError {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// Its nonce is too low because it was itself mined, in this block.
+    #[error("{refusal}")]
+    Mined { refusal: Refusal, block: u64 },
     /// Every upstream refused it for a lasting reason. The message is the first one's.
     #[error("{}", .0.message)]
     UpstreamRefused(NodeRefusal),
@@ -42,7 +45,7 @@ impl SendError {
     /// The cause's name for programs, such as `nonce-too-low`.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Refused(refusal) => refusal.reason(),
+            Self::Refused(refusal) | Self::Mined { refusal, .. } => refusal.reason(),
             other => other.into(),
         }
     }

@@ -4,19 +4,19 @@
 //! the ring is told so: it never skips.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use alloy_consensus::Transaction;
 use alloy_eips::BlockNumHash;
-use alloy_primitives::{Address, B64, B128, TxHash};
+use alloy_primitives::{Address, B64, B128, TxHash, keccak256};
+use borsh::{BorshDeserialize, BorshSerialize};
 use parking_lot::RwLock;
 use pool_core::{Key, Label, Origin, Reason, Saved, State, Step, Tx};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use crate::history::{Outcome, Timeline};
+use crate::cursor::{Cursor, CursorError};
+use crate::history::{Class, Outcome, Timeline};
 
 /// What an event takes in memory, with the transaction's fixed part, which it may be the last to hold.
 const EVENT_OVERHEAD: usize = 600;
@@ -25,6 +25,8 @@ const EVENT_OVERHEAD: usize = 600;
 #[derive(Clone, Debug)]
 pub enum Event {
     Tx(TxEvent),
+    /// A transaction's state will never change. It repeats that state.
+    Final(TxEvent),
     /// The pool has applied this block, whose header comes as JSON.
     Block(BlockNumHash, Arc<RawValue>),
     /// The blocks above this height have left the chain.
@@ -42,8 +44,8 @@ pub struct Submission {
     pub(crate) upstreams: Arc<[String]>,
 }
 
-/// One step of one transaction.
-#[derive(Clone, Debug)]
+/// One step of one transaction. The feed stores it.
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct TxEvent {
     pub hash: TxHash,
     pub key: Key,
@@ -51,11 +53,16 @@ pub struct TxEvent {
     pub state: State,
     pub timeline: Timeline,
     pub label: Label,
-    /// `None` for news of a transaction that had already left the pool.
+    pub is_final: bool,
+    /// `None` for news of a transaction that had already left the pool, and once it is stored.
+    #[borsh(skip)]
     pub detail: Option<Detail>,
     reason: Option<Reason>,
     /// Whether an upstream had accepted it before it was pooled.
+    #[borsh(skip)]
     pub(crate) was_accepted: bool,
+    #[borsh(skip)]
+    is_journalled: bool,
 }
 
 /// What is known of a transaction while it is pooled, and as it leaves.
@@ -68,8 +75,12 @@ pub struct Detail {
 }
 
 impl TxEvent {
-    pub(crate) fn of_pooled(Saved { tx, origin, local }: Saved, step: Step, state: State) -> Self {
+    pub(crate) fn of_pooled(saved: Saved, step: Step, state: State) -> Self {
+        let is_journalled = Class::of(&saved).is_journalled();
+        let Saved { tx, origin, local } = saved;
         Self {
+            is_journalled,
+            is_final: false,
             hash: tx.hash(),
             key: tx.key(),
             to: tx.signed().to(),
@@ -90,6 +101,7 @@ impl TxEvent {
     pub(crate) fn of_outcome(outcome: &Outcome, cause: Option<Reason>) -> Self {
         let Outcome { hash, key, to, state, timeline, .. } = *outcome;
         let reason = cause.or(state.reason());
+        let is_journalled = outcome.class.is_journalled();
         Self {
             label: outcome.label.clone(),
             hash,
@@ -97,10 +109,32 @@ impl TxEvent {
             to,
             state,
             timeline,
+            is_final: false,
+            is_journalled,
             detail: None,
             reason,
             was_accepted: false,
         }
+    }
+
+    pub(crate) fn of_finality(outcome: &Outcome) -> Self {
+        Self { is_final: true, ..Self::of_outcome(outcome, None) }
+    }
+
+    /// A copy that does not keep the transaction in memory.
+    pub(crate) fn bare(&self) -> Self {
+        Self { detail: None, ..self.clone() }
+    }
+
+    /// Names the event by what every replica knows of it alike. The hash of the block that it tells of
+    /// makes it new after a reorg, and the time of arrival when the same bytes are pooled again.
+    pub fn id(&self) -> B128 {
+        let tells_of_block = self.reason == Some(Reason::Reorg)
+            || matches!(self.state, State::Mined(_) | State::Dropped(Reason::NonceUsed));
+        let block = self.timeline.block_hash.filter(|_| tells_of_block);
+        let arrival = self.timeline.received_at.filter(|_| self.state.is_pooled());
+        let facts = borsh::to_vec(&(self.hash, self.state, self.is_final, block, arrival));
+        B128::from_slice(&keccak256(facts.expect("writing to memory"))[..B128::len_bytes()])
     }
 
     /// Whether the transaction's state is a new one. One that leaves with its outcome unknown keeps its
@@ -137,55 +171,23 @@ impl From<TxEvent> for Event {
 }
 
 impl Event {
+    /// The event, if the feed stores it.
+    pub(crate) fn stored(&self) -> Option<&TxEvent> {
+        match self {
+            Self::Tx(it) | Self::Final(it) if it.is_journalled && it.changes_state() => Some(it),
+            _ => None,
+        }
+    }
+
     fn weight(&self) -> usize {
         EVENT_OVERHEAD
             + match self {
                 Self::Tx(event) => event.detail.as_ref().map_or(0, |detail| detail.tx.size()),
                 Self::Block(_, header) => header.get().len(),
-                Self::Reorg(_) | Self::Withdrawn(_) => 0,
+                Self::Final(_) | Self::Reorg(_) | Self::Withdrawn(_) => 0,
                 Self::Reserved(submission) => submission.tx.size(),
             }
     }
-}
-
-/// Names one event of one run of the service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cursor {
-    run: B64,
-    sequence: u64,
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:016x}", self.run, self.sequence)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = CursorError;
-
-    fn from_str(text: &str) -> Result<Self, CursorError> {
-        let number = u128::from(text.parse::<B128>().map_err(|_| CursorError::Malformed)?);
-        Ok(Self { run: B64::from((number >> 64) as u64), sequence: number as u64 })
-    }
-}
-
-/// Why a stream cannot go on from where its reader stands.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames,
-)]
-pub enum CursorError {
-    #[error("not a cursor; pass the `cursor` of the last event that you handled")]
-    #[strum(serialize = "cursor-malformed")]
-    Malformed,
-    #[error(
-        "the cursor is from before a restart; read the pool again, and subscribe without `after`"
-    )]
-    #[strum(serialize = "cursor-from-other-run")]
-    OtherRun,
-    #[error("events were missed: the cursor is too old; read the pool again, and subscribe anew")]
-    #[strum(serialize = "cursor-too-old")]
-    TooOld,
 }
 
 /// The events of one commit.
@@ -193,6 +195,8 @@ pub enum CursorError {
 struct Group {
     first: u64,
     events: Box<[Event]>,
+    /// The feed's position before the first event, and then after each.
+    positions: Box<[u64]>,
     weight: usize,
 }
 
@@ -200,6 +204,8 @@ struct Group {
 struct Ring {
     groups: VecDeque<Arc<Group>>,
     weight: usize,
+    /// The feed's position after the newest event.
+    position: u64,
 }
 
 /// The recent events.
@@ -209,12 +215,15 @@ pub struct Events {
     /// The sequence number of the next event.
     end: watch::Sender<u64>,
     capacity: usize,
+    feed: B64,
     run: B64,
 }
 
 impl Events {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self { ring: RwLock::default(), end: watch::Sender::new(0), capacity, run: B64::random() }
+    /// A ring that goes on from the end of the stored feed.
+    pub(crate) fn new(capacity: usize, Cursor { feed, position, .. }: Cursor) -> Self {
+        let ring = RwLock::new(Ring { position, ..Ring::default() });
+        Self { ring, end: watch::Sender::new(0), capacity, feed, run: B64::random() }
     }
 
     /// Only the journal's thread publishes.
@@ -224,7 +233,14 @@ impl Events {
         }
         let (first, weight) = (*self.end.borrow(), events.iter().map(Event::weight).sum());
         let end = first + events.len() as u64;
-        let group = Arc::new(Group { first, events: events.into(), weight });
+        let mut position = self.ring.read().position;
+        let before = [position];
+        let after_each = events.iter().map(|event| {
+            position += u64::from(event.stored().is_some());
+            position
+        });
+        let positions = before.into_iter().chain(after_each).collect();
+        let group = Arc::new(Group { first, events: events.into(), positions, weight });
         let mut expired = Vec::new();
         let mut ring = self.ring.write();
         // Room is made before the new group counts, so that one huge group does not push out what a
@@ -236,6 +252,7 @@ impl Events {
             expired.push(oldest);
         }
         ring.weight += weight;
+        ring.position = position;
         ring.groups.push_back(group);
         drop(ring);
         self.end.send_replace(end);
@@ -248,17 +265,27 @@ impl Events {
         Subscriber { events: self.clone(), end, next }
     }
 
-    /// A reader of all that happened after `cursor`.
-    pub fn resume(self: &Arc<Self>, cursor: Cursor) -> Result<Subscriber, CursorError> {
+    /// A reader of all that happened after `cursor`, if the ring has that. Else the feed may.
+    pub fn resume(self: &Arc<Self>, cursor: Cursor) -> Option<Subscriber> {
         let mut subscriber = self.subscribe();
-        if cursor.run != self.run {
-            return Err(CursorError::OtherRun);
+        let sequence = match cursor.live {
+            Some((run, sequence)) => (run == self.run).then_some(sequence)?,
+            None => self.sequence_of(cursor.position)?,
+        };
+        if cursor.feed != self.feed || sequence >= subscriber.next {
+            return None;
         }
-        if cursor.sequence >= subscriber.next {
-            return Err(CursorError::Malformed);
-        }
-        subscriber.next = cursor.sequence + 1;
-        self.group_holding(subscriber.next).map(|_| subscriber)
+        subscriber.next = sequence + 1;
+        self.group_holding(subscriber.next).ok().map(|_| subscriber)
+    }
+
+    /// The number of the event that brought the feed to `position`.
+    fn sequence_of(&self, position: u64) -> Option<u64> {
+        let ring = self.ring.read();
+        let after = ring.groups.partition_point(|group| group.positions[0] < position);
+        let group = &ring.groups[after.checked_sub(1)?];
+        let index = group.positions[1..].partition_point(|after| *after < position);
+        (index < group.events.len()).then_some(group.first + index as u64)
     }
 
     fn group_holding(&self, sequence: u64) -> Result<Option<Arc<Group>>, CursorError> {
@@ -284,14 +311,16 @@ pub struct Subscriber {
 pub struct EventBatch {
     group: Arc<Group>,
     range: std::ops::Range<usize>,
+    feed: B64,
     run: B64,
 }
 
 impl EventBatch {
     pub fn iter(&self) -> impl Iterator<Item = (Cursor, &Event)> {
         self.range.clone().map(|index| {
-            let cursor = Cursor { run: self.run, sequence: self.group.first + index as u64 };
-            (cursor, &self.group.events[index])
+            let (event, sequence) = (&self.group.events[index], self.group.first + index as u64);
+            let live = event.stored().is_none().then_some((self.run, sequence));
+            (Cursor { feed: self.feed, position: self.group.positions[index + 1], live }, event)
         })
     }
 }
@@ -303,7 +332,7 @@ impl Subscriber {
         let start = (self.next - group.first) as usize;
         let range = start..group.events.len().min(start.saturating_add(limit));
         self.next += range.len() as u64;
-        Ok(Some(EventBatch { group, range, run: self.events.run }))
+        Ok(Some(EventBatch { group, range, feed: self.events.feed, run: self.events.run }))
     }
 
     /// Waits until there is something to read. Cancelling it loses nothing.
@@ -340,7 +369,8 @@ mod tests {
 
     #[test]
     fn a_reader_resumes_exactly_or_is_told_that_it_cannot() {
-        let events = Arc::new(Events::new(4 * EVENT_OVERHEAD));
+        let start = Cursor::stored(B64::ZERO, 0);
+        let events = Arc::new(Events::new(4 * EVENT_OVERHEAD, start));
         let (mut prompt, mut idle) = (events.subscribe(), events.subscribe());
         events.publish([0, 1, 2].map(Event::Reorg).into());
         events.publish(vec![Event::Reorg(3)]);
@@ -349,12 +379,12 @@ mod tests {
 
         let second = seen[1].0.to_string().parse().unwrap();
         assert_eq!(drain(&mut events.resume(second).unwrap()).unwrap(), seen[2..]);
-        assert_eq!(Arc::new(Events::new(1)).resume(second).err(), Some(CursorError::OtherRun));
+        assert!(Arc::new(Events::new(1, start)).resume(second).is_none());
 
         events.publish(vec![Event::Reorg(4)]);
         events.publish(vec![Event::Reorg(5)]);
         assert_eq!(drain(&mut prompt).unwrap().len(), 2);
         assert_eq!(drain(&mut idle), Err(CursorError::TooOld));
-        assert_eq!(events.resume(second).err(), Some(CursorError::TooOld));
+        assert!(events.resume(second).is_none());
     }
 }

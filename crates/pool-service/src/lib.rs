@@ -17,10 +17,12 @@ mod chain_sync;
 mod cluster;
 mod config;
 mod context;
+mod cursor;
 mod deliveries;
 mod error;
 mod events;
 mod exported;
+mod feed;
 mod history;
 mod journal;
 mod obstacles;
@@ -29,6 +31,7 @@ mod recent;
 mod relay;
 mod replica;
 mod reservations;
+mod retries;
 mod running;
 mod sends;
 mod service;
@@ -45,14 +48,16 @@ mod tracked_pool;
 
 pub use admin::{Removal, Unconfirmed};
 pub use cluster::Payments;
-pub use cluster::{Cluster, Entry, Heights, Judgement, Proposal, Replicated, Reservation, Verdict};
+pub use cluster::{
+    Cluster, Entry, Heights, Judgement, Proposal, Replicated, Reservation, Verdict, Watermark,
+};
 pub use config::Config;
+pub use cursor::{Cursor, CursorError};
 pub use deliveries::{Delivery, DeliveryOutcome};
 pub use error::{ClusterDown, Failure, Rejected, SendError};
-pub use events::{
-    Cursor, CursorError, Detail, Event, EventBatch, Events, Submission, Subscriber, TxEvent,
-};
+pub use events::{Detail, Event, EventBatch, Events, Submission, Subscriber, TxEvent};
 pub use exported::{Exported, Version};
+pub use feed::{Batch, FeedError, FeedReader, Lag, Outlet};
 pub use history::{REFERENCE_LIFETIME, Timeline};
 pub use journal::{JournalDown, Store};
 pub use obstacles::Blocker;

@@ -148,7 +148,7 @@ impl Replica {
     pub fn retain_finished<T>(&self, keys: &mut Vec<T>, subject: impl Fn(&T) -> Option<Subject>) {
         self.context.read(|State { pool, reservations, .. }| {
             let (rules, history) = (pool.pool(), pool.history());
-            let finalized = history.finalized();
+            let finalized = history.finalized().min(self.context.sweep_limit());
             keys.retain(|key| match subject(key) {
                 Some(Subject::Sender(sender)) => {
                     rules.account(&sender).is_none()

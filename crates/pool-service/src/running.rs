@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::error::Failure;
 use crate::events::Event;
 use crate::history::Class;
-use crate::journal::{Journal, LogSize, Position, Store, Write};
+use crate::journal::{FeedLog, Journal, LogSize, Position, Store, Write};
 use crate::replica::Replica;
 use crate::service::Service;
 use crate::state::State;
@@ -77,7 +77,7 @@ impl Running {
         source: Arc<dyn ChainSource>,
         cluster: Option<Arc<dyn Cluster>>,
     ) -> Result<Self, Failure> {
-        let replayed = store.clone().read(Store::replay).await?;
+        let mut replayed = store.clone().read(Store::replay).await?;
         let applied =
             replayed.blocks.iter().map(|(number, hash)| BlockNumHash::new(*number, *hash));
         let head = replayed.position.map(|it| BlockNumHash::new(it.head.number, it.head.hash));
@@ -86,9 +86,10 @@ impl Running {
             Some(position) => (position, updates),
             None => first_position(updates).await?,
         };
+        let feed = FeedLog::new(std::mem::take(&mut replayed.feed), config.history);
         let size = LogSize { next_group: replayed.groups.end, bytes: replayed.bytes };
         let (journal, compactor) =
-            (Journal::new(store, size), Compactor::new(replayed.groups.start));
+            (Journal::new(store, size, feed), Compactor::new(replayed.groups.start));
         let build = move |store: &Store| {
             let blobs = BlobStore::open(store.folder())?;
             let state = State::restore(&config, position, replayed, !source.upstreams().is_empty());

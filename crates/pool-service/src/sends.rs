@@ -21,6 +21,7 @@ use crate::cluster::{Cluster, Proposal, Verdict};
 use crate::context::{Context, unix_time};
 use crate::error::{Rejected, SendError};
 use crate::reservations::FirstAnswer;
+use crate::retries::recognize_mined;
 
 /// Transactions of up to this size in all are checked where they are: a hand-off would cost more.
 const INLINE_SIZE: usize = 2048;
@@ -87,6 +88,7 @@ impl<'a> Sends<'a> {
             }),
         });
         let mut results: Vec<_> = results.collect();
+        recognize_mined(self.context, &mut results).await;
         // Wallets take `already known` for success, and the nodes' refusal must outlast a crash too.
         let promised = |result: &SendResult| match result {
             Ok(hash) => Some(*hash),

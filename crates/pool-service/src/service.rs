@@ -12,10 +12,12 @@ use state_adapter::{ChainSource, Progress, SourceError, blocking};
 use crate::admin::{self, Removals};
 use crate::admission::SendResult;
 use crate::context::Context;
+use crate::cursor::{Cursor, CursorError};
 use crate::deliveries::Delivery;
 use crate::error::ClusterDown;
 use crate::events::Events;
 use crate::exported::{Exported, Version};
+use crate::feed::{FeedReader, Outlet};
 use crate::journal::JournalDown;
 use crate::payments::request::{self, SendTerms};
 use crate::payments::rules::label_of;
@@ -128,6 +130,16 @@ impl Service {
 
     pub fn events(&self) -> &Arc<Events> {
         self.context.events()
+    }
+
+    /// A reader of the stored events `after` a cursor, or else from the oldest that is kept.
+    pub fn feed(&self, after: Option<Cursor>) -> Result<FeedReader, CursorError> {
+        FeedReader::new(self.context.clone(), after)
+    }
+
+    /// The feed as a webhook takes it. Make one at a time.
+    pub fn outlet(&self) -> Outlet {
+        Outlet::new(self.context.clone())
     }
 
     pub fn source(&self) -> &dyn ChainSource {

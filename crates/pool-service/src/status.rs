@@ -27,6 +27,8 @@ pub struct TxStatus {
     pub state: TxState,
     /// Whether its nonce is used in a final block, so that the state will never change.
     pub is_final: bool,
+    /// Its own block and those after it, or zero if it is not mined.
+    pub confirmations: u64,
     /// Why it waits, or was dropped.
     pub reason: Option<Reason>,
     pub missing_nonce: Option<u64>,
@@ -74,6 +76,10 @@ pub(crate) fn of_transaction(
                 key: outcome.key,
                 state: outcome.state,
                 is_final: outcome.is_final(pool.history().finalized()),
+                confirmations: match outcome.state {
+                    TxState::Mined(block) => (pool.pool().head().number + 1).saturating_sub(block),
+                    _ => 0,
+                },
                 reason: outcome.reason(),
                 missing_nonce: None,
                 timeline: outcome.timeline,
@@ -88,6 +94,7 @@ pub(crate) fn of_transaction(
             key: tx.key(),
             state,
             is_final: false,
+            confirmations: 0,
             reason: state.reason(),
             missing_nonce: None,
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },

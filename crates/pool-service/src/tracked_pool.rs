@@ -364,6 +364,12 @@ impl TrackedPool {
         !self.to_look_up.is_empty()
     }
 
+    /// Notes that no more receipts are asked for at `key`.
+    pub(crate) fn give_up_receipts(&mut self, key: Key) {
+        self.history.give_up_receipts(key);
+        self.save_outcomes();
+    }
+
     /// The nonces that have come to need a lookup since the last call.
     pub(crate) fn take_lookups(&mut self) -> Vec<Key> {
         std::mem::take(&mut self.to_look_up)
@@ -413,9 +419,12 @@ impl TrackedPool {
             if is_journalled && step != Step::Moved && last_sender.replace(sender) != Some(sender) {
                 self.log_account(sender);
             }
+            let mut lost_block = None;
             match step {
                 Step::Arrived | Step::Returned | Step::Adopted => {
-                    if self.history.forget(&hash).is_some() || step == Step::Adopted {
+                    let earlier = self.history.forget(&hash);
+                    lost_block = earlier.as_ref().and_then(|it| it.timeline.block_hash);
+                    if earlier.is_some() || step == Step::Adopted {
                         self.deliveries.presume_live(hash);
                     }
                     self.outbox.count_arrival(subject.tx.size());
@@ -434,6 +443,7 @@ impl TrackedPool {
                 _ => self.note_terms(&subject.tx),
             }
             let mut event = TxEvent::of_pooled(subject, step, state);
+            event.timeline.block_hash = lost_block;
             event.was_accepted = step == Step::Arrived && self.deliveries.is_accepted(&hash);
             self.outbox.announce(event.into());
         }
@@ -494,6 +504,11 @@ impl TrackedPool {
     }
 
     fn save_outcomes(&mut self) {
+        let newly_final = self.history.take_newly_final();
+        self.to_look_up.extend(newly_final.lacking_receipts);
+        for outcome in newly_final.due.iter().filter_map(|hash| self.history.get(hash)) {
+            self.outbox.announce(Event::Final(TxEvent::of_finality(outcome)));
+        }
         for outcome in self.history.take_unsaved() {
             self.outbox.log(Record::Outcome(outcome));
         }

@@ -7,8 +7,8 @@ use jsonrpsee::proc_macros::rpc;
 
 use crate::method::api;
 use crate::types::{
-    AccountStatus, BestOptions, ByNonce, BySender, Counts, Event, EventFilter, Health, Page, Query,
-    Sections, SendRequest, TxStatus,
+    AccountStatus, BestOptions, ByNonce, BySender, Counts, Event, EventFilter, EventPage,
+    EventQuery, Health, Page, Query, Sections, SendRequest, TxStatus,
 };
 
 api! {
@@ -69,6 +69,11 @@ api! {
         #[row(Reader, Short)]
         #[method(name = "txpool_health")]
         fn health(&self) -> RpcResult<Health>;
+
+        /// Lists a page of the stored events, oldest first. It can wait for the next.
+        #[row(Reader, Long)]
+        #[method(name = "txpool_events", with_extensions)]
+        async fn events(&self, query: Option<EventQuery>) -> RpcResult<EventPage>;
 
         /// Streams each change of a transaction's state. The only `kind` is `events`.
         #[row(Reader, Short, effects)]

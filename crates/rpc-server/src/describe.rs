@@ -2,7 +2,9 @@
 
 use alloy_primitives::{Address, TxHash, U64, U128};
 use pool_core::{Key, Reason, State, Wei};
-use pool_service::{AccountStatus, Blocker, Delivery, Service, TxEvent, TxStatus};
+use pool_service::{
+    AccountStatus, Blocker, Cursor, Delivery, Service, Timeline, TxEvent, TxStatus,
+};
 use rpc_api::types::{self, StateName, TxState};
 use rpc_api::units;
 
@@ -16,7 +18,13 @@ pub(crate) const fn state_name(state: State) -> StateName {
     }
 }
 
-fn state(hash: TxHash, key: Key, state: State, reason: Option<Reason>) -> TxState {
+fn state(
+    hash: TxHash,
+    key: Key,
+    state: State,
+    reason: Option<Reason>,
+    timeline: Timeline,
+) -> TxState {
     TxState {
         hash,
         from: key.sender,
@@ -25,6 +33,10 @@ fn state(hash: TxHash, key: Key, state: State, reason: Option<Reason>) -> TxStat
         reason: reason.map(|reason| reason.name().into()),
         replaced_by: if let State::Replaced(by) = state { Some(by) } else { None },
         block_number: if let State::Mined(block) = state { Some(U64::from(block)) } else { None },
+        received_at: timeline.received_at.map(U64::from),
+        mined_at: timeline.mined_at.map(U64::from),
+        success: timeline.success,
+        nonce_used_by: timeline.nonce_used_by,
         reference: None,
         cancelled: None,
     }
@@ -34,7 +46,18 @@ pub(crate) fn event(event: &TxEvent) -> TxState {
     TxState {
         reference: event.label.reference().map(Into::into),
         cancelled: event.label.cancels.then_some(true),
-        ..state(event.hash, event.key, event.state, event.reason())
+        ..state(event.hash, event.key, event.state, event.reason(), event.timeline)
+    }
+}
+
+/// An event as clients get it, without its transaction.
+pub fn feed_event(cursor: Cursor, event: &TxEvent) -> types::Event {
+    types::Event {
+        state: self::event(event),
+        is_final: event.is_final.then_some(true),
+        id: event.id(),
+        cursor: cursor.to_string(),
+        transaction: None,
     }
 }
 
@@ -43,9 +66,10 @@ pub(crate) fn transaction(hash: TxHash, status: TxStatus) -> types::TxStatus {
         state: TxState {
             reference: status.reference,
             cancelled: status.is_cancelled.then_some(true),
-            ..state(hash, status.key, status.state, status.reason)
+            ..state(hash, status.key, status.state, status.reason, status.timeline)
         },
         is_final: status.is_final,
+        confirmations: U64::from(status.confirmations),
         missing_nonce: status.missing_nonce.map(U64::from),
         deliveries: status.deliveries.into_iter().map(delivery).collect(),
     }

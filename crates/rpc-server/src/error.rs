@@ -8,8 +8,8 @@ use jsonrpsee::types::error::{
     PARSE_ERROR_CODE,
 };
 use pool_core::{Bid, Limit, Refusal};
-use pool_service::{ClusterDown, CursorError, Rejected, SendError, Unconfirmed};
-use rpc_api::types::ErrorData;
+use pool_service::{ClusterDown, CursorError, FeedError, Rejected, SendError, Unconfirmed};
+use rpc_api::types::{ErrorData, StateName};
 use rpc_api::{NoRoom, RpcError};
 use state_adapter::SourceError;
 
@@ -157,6 +157,11 @@ pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
             add_remedy(&mut data, refusal);
             CALL_EXECUTION_FAILED_CODE
         }
+        SendError::Mined { refusal, block } => {
+            add_remedy(&mut data, refusal);
+            (data.state, data.block_number) = (Some(StateName::Mined), Some(U64::from(*block)));
+            CALL_EXECUTION_FAILED_CODE
+        }
         SendError::UpstreamRefused(_) => CALL_EXECUTION_FAILED_CODE,
         SendError::Busy
         | SendError::ClusterUnavailable(_)
@@ -190,4 +195,14 @@ pub(crate) fn unconfirmed(down: Unconfirmed) -> RpcError {
 
 pub(crate) fn cursor(error: CursorError) -> RpcError {
     ErrorData::new(error.into()).error(error.to_string())
+}
+
+pub(crate) fn feed(error: FeedError) -> RpcError {
+    match error {
+        FeedError::Cursor(error) => cursor(error),
+        FeedError::Disk(error) => {
+            tracing::warn!("the feed cannot be read: {error}");
+            internal("the feed cannot be read from the disk; retry later")
+        }
+    }
 }

@@ -27,6 +27,7 @@ mod watch;
 pub use self::api::Api;
 pub use self::auth::{Auth, Key, digest};
 pub use self::config::{Access, Config, Limits};
+pub use self::describe::feed_event;
 pub use self::error::rejected;
 pub use self::methods::{Mine, export_line, import};
 pub use self::transport::{serve, serve_probes};

@@ -24,8 +24,13 @@ pub(crate) fn status(service: &Service, caller: &Caller, mut status: TxStatus) -
     if caller.is_at_least(Role::Reader) {
         return status;
     }
-    let TxStatus { state, deliveries, is_final: _, missing_nonce: _ } = &mut status;
+    let TxStatus { state, deliveries, is_final: _, confirmations: _, missing_nonce: _ } =
+        &mut status;
     let TxState {
+        received_at: _,
+        mined_at: _,
+        success: _,
+        nonce_used_by: _,
         hash,
         replaced_by,
         reference,

@@ -2,6 +2,8 @@
 
 mod node;
 mod proxy;
+mod receiver;
 
 pub use node::{Faults, MockChain, MockNode, Recorded};
 pub use proxy::MockProxy;
+pub use receiver::{MockReceiver, Post};

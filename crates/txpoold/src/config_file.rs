@@ -38,17 +38,17 @@ pub(crate) fn effective(matches: &ArgMatches) -> String {
         let (id, Some(key)) = (arg.get_id().as_str(), arg.get_long()) else { continue };
         let Some(texts) = innermost(matches).get_raw(id) else { continue };
         let mut values = texts.map(|text| text.to_string_lossy()).map(|text| match key {
+            "webhook.secret" => "(hidden)".into(),
             "upstream.header" => text
                 .parse::<HostHeader>()
                 .map(|header| header.to_string())
                 .unwrap_or_default()
                 .into(),
-            "upstream" | "send-only" | "read-only" | "upstream.proxy" | "cluster" => {
-                Url::parse(&text)
-                    .map(|url| url.origin().ascii_serialization())
-                    .unwrap_or_default()
-                    .into()
-            }
+            "upstream" | "send-only" | "read-only" | "upstream.proxy" | "webhook.url"
+            | "cluster" => Url::parse(&text)
+                .map(|url| url.origin().ascii_serialization())
+                .unwrap_or_default()
+                .into(),
             _ => text.parse().map(Value::Integer).unwrap_or_else(|_| Value::from(&*text)),
         });
         let value = match arg.get_action() {

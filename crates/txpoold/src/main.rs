@@ -18,6 +18,7 @@ mod start;
 mod telemetry;
 mod toml_file;
 mod values;
+mod webhook;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

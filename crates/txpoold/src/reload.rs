@@ -17,6 +17,7 @@ use crate::config_file;
 use crate::error::Error;
 use crate::open::Chain;
 use crate::telemetry::LogLevel;
+use crate::webhook::Webhook;
 
 /// The flags that a reload applies.
 const RELOADED: &[&str] = &[
@@ -31,6 +32,8 @@ const RELOADED: &[&str] = &[
     "upstream",
     "upstream.header",
     "upstream.proxy",
+    "webhook.secret",
+    "webhook.url",
 ];
 
 pub(crate) struct Reloader {
@@ -38,6 +41,7 @@ pub(crate) struct Reloader {
     pub(crate) api: Arc<Api>,
     pub(crate) chain: Chain,
     pub(crate) log_level: LogLevel,
+    pub(crate) webhook: Webhook,
     /// The settings of the start.
     pub(crate) started_with: ArgMatches,
     /// Whether nothing since the start has told of strangers. So a file that has lost its keys, or
@@ -76,6 +80,7 @@ impl Reloader {
         let settings = cli.settings;
         settings.check()?;
         let (auth, endpoints) = (settings.auth.load(self.is_private)?, settings.endpoints()?);
+        let webhook = settings.webhook.target()?;
         let mut waiting = config_file::differences(&self.started_with, &matches);
         waiting.retain(|flag| !RELOADED.contains(&&**flag));
         match &self.chain {
@@ -92,6 +97,7 @@ impl Reloader {
         let anonymous = auth.anonymous.map_or_else(|| "none".into(), |role| role.to_string());
         self.is_private &= !settings.auth.expects_strangers();
         self.api.set_auth(auth);
+        self.webhook.set(webhook);
         self.log_level.set(&settings.log_level);
         self.apply_to_pool(settings.service().pool).await;
         for flag in waiting {

@@ -19,6 +19,7 @@ use crate::settings::{ServerSettings, Settings};
 use crate::signals::Signals;
 use crate::start::start;
 use crate::telemetry::{Log, Metrics};
+use crate::webhook::Webhook;
 use crate::{banner, signals};
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -94,7 +95,11 @@ pub(crate) async fn serve(settings: Settings, matches: ArgMatches) -> Result<(),
         }
     });
 
+    let (webhook, delivery) = Webhook::new(service.clone(), settings.webhook.target()?);
+    running.spawn(async move |_| match delivery.await {});
+
     let reloader = Reloader {
+        webhook,
         service: service.clone(),
         api: api.clone(),
         chain: chain.clone(),

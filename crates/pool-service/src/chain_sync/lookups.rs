@@ -1,5 +1,6 @@
 //! Asks for receipts until the outcomes that lack one are complete. No head waits for this.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -50,6 +51,10 @@ pub(super) struct Lookups {
 }
 
 impl Lookups {
+    pub(super) fn is_empty(&self) -> bool {
+        self.attempts.is_empty()
+    }
+
     pub(super) fn next_due(&self) -> Option<Time> {
         self.due.first().map(|(at, _)| *at)
     }
@@ -57,7 +62,8 @@ impl Lookups {
     /// What to look up now. It is asked for again unless [`Self::apply`] completes it.
     pub(super) fn take_due(&mut self, pool: &mut TrackedPool, now: Time) -> Vec<Sought> {
         for key in pool.take_lookups() {
-            if self.attempts.insert(key, 0).is_none() {
+            if let Entry::Vacant(attempts) = self.attempts.entry(key) {
+                attempts.insert(0);
                 self.due.insert((now, key));
             }
         }
@@ -106,6 +112,7 @@ impl Lookups {
                 self.due.insert((now + wait, key));
             } else {
                 self.attempts.remove(&key);
+                pool.give_up_receipts(key);
             }
         }
     }

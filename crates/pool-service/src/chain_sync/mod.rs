@@ -347,6 +347,11 @@ impl ChainSync {
         }
     }
 
+    /// Whether any outcome waits for a lookup.
+    pub(crate) fn is_looking_up(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
     /// When [`Self::next_lookups`] will have work even if nothing happens.
     pub(crate) fn lookups_due_at(&self) -> Option<Time> {
         self.lookups.next_due()

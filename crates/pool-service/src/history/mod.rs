@@ -5,6 +5,7 @@
 //! nonce any more. Only then does it join the bounded history, where the oldest is forgotten first.
 //! What cannot be forgotten yet is counted, and admission refuses what would add to it past a limit.
 
+mod finality;
 mod outcome;
 mod references;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::ops::RangeInclusive;
 
 use alloy_primitives::map::{AddressMap, B256Map};
 use alloy_primitives::{Address, TxHash};
+use itertools::Itertools;
 use pool_core::{Account, Key, Reason, State};
 
 use self::outcome::Retention;
@@ -54,6 +56,8 @@ pub(crate) struct History {
     accounts: AddressMap<Account>,
     /// The journalled outcomes that have changed since the journal last asked.
     unsaved: Vec<TxHash>,
+    /// The outcomes that may have become final, each with whether it may wait for its receipt.
+    final_candidates: Vec<(TxHash, bool)>,
 }
 
 impl History {
@@ -73,6 +77,7 @@ impl History {
             references: References::default(),
             accounts: AddressMap::default(),
             unsaved: Vec::new(),
+            final_candidates: Vec::new(),
         }
     }
 
@@ -237,10 +242,9 @@ impl History {
     /// oldest of what is over the limit. The journal must hear even of an outcome that is forgotten at
     /// once, or its transaction would return at the next start.
     pub(crate) fn take_unsaved(&mut self) -> impl Iterator<Item = Box<Outcome>> + use<> {
-        let mut hashes = std::mem::take(&mut self.unsaved);
-        hashes.dedup();
+        let hashes = std::mem::take(&mut self.unsaved);
         let unsaved: Vec<_> =
-            hashes.iter().filter_map(|hash| self.outcomes.get(hash).cloned()).collect();
+            hashes.iter().unique().filter_map(|hash| self.outcomes.get(hash).cloned()).collect();
         for class in 0..self.forgettable.len() {
             while self.forgettable[class].len() > self.limit
                 && let Some((_, hash)) = self.forgettable[class].pop_first()
@@ -295,6 +299,9 @@ impl History {
             false => *total -= amount,
         };
         let (class, hash) = (outcome.class, add.then_some(outcome.hash));
+        if add && outcome.owes_final_event(self.finalized) {
+            self.final_candidates.push((outcome.hash, true));
+        }
         if let (Retention::Unfinal, Some(block)) = (outcome.retention, outcome.used_at) {
             place(&mut self.by_block, (block, outcome.serial), hash);
         }

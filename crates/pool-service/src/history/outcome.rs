@@ -1,7 +1,7 @@
 //! What is remembered of a transaction that has left the pool.
 
 use alloy_consensus::Transaction;
-use alloy_primitives::{Address, TxHash};
+use alloy_primitives::{Address, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Key, Label, Origin, Reason, Saved, State};
 use state_adapter::Inclusion;
@@ -46,6 +46,8 @@ pub struct Timeline {
     pub success: Option<bool>,
     /// The other transaction that used its nonce.
     pub nonce_used_by: Option<TxHash>,
+    /// The block that last used its nonce, even if that has left the chain since.
+    pub(crate) block_hash: Option<B256>,
 }
 
 /// How the chain used a nonce.
@@ -101,6 +103,7 @@ pub(crate) struct Outcome {
     /// The bytes of its body and of its blobs that are kept on disk in case of a reorg.
     pub(crate) kept_bytes: u32,
     pub(crate) kept_blob_bytes: u32,
+    pub(crate) has_final_event: bool,
     pub(crate) label: Label,
     /// The Unix time until which its reference is kept, or zero until that is final.
     pub(crate) kept_until: u64,
@@ -124,6 +127,7 @@ impl Outcome {
             deliveries: Vec::new(),
             kept_bytes: 0,
             kept_blob_bytes: 0,
+            has_final_event: false,
             label: Label::NONE,
             kept_until: 0,
             retention: Retention::default(),
@@ -151,6 +155,10 @@ impl Outcome {
 
     pub(crate) fn is_final(&self, finalized: u64) -> bool {
         self.unknown_after.is_none() && self.used_at.is_some_and(|block| block <= finalized)
+    }
+
+    pub(crate) fn owes_final_event(&self, finalized: u64) -> bool {
+        !self.has_final_event && self.is_final(finalized)
     }
 
     /// Why it was dropped, or why it has no final state yet.
@@ -211,6 +219,8 @@ impl Outcome {
     pub(crate) fn unuse_nonce(&mut self) {
         (self.used_at, self.unknown_after) = (None, None);
         (self.kept_bytes, self.kept_blob_bytes, self.kept_until) = (0, 0, 0);
-        self.timeline = Timeline { received_at: self.timeline.received_at, ..Timeline::default() };
+        self.has_final_event = false;
+        let Timeline { received_at, block_hash, .. } = self.timeline;
+        self.timeline = Timeline { received_at, block_hash, ..Timeline::default() };
     }
 }

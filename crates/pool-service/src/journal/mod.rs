@@ -5,6 +5,7 @@
 //! unknown, and new sends are refused.
 
 mod backend;
+mod feed_log;
 mod outbox;
 mod record;
 mod replay;
@@ -21,6 +22,7 @@ use tokio::sync::{Notify, watch};
 
 #[cfg(test)]
 pub(crate) use self::backend::{Backend, Edit, Entries};
+pub(crate) use self::feed_log::FeedLog;
 pub(crate) use self::outbox::{Commit, Outbox, Ticket};
 pub(crate) use self::record::{Position, Record, Reserved, Stored, unless_absent};
 pub(crate) use self::replay::{Contents, Replayed};
@@ -68,10 +70,11 @@ pub(crate) struct Journal {
     wakeup: (Mutex<Wakeup>, Condvar),
     next_group: AtomicU64,
     logged_bytes: AtomicU64,
+    feed: FeedLog,
 }
 
 impl Journal {
-    pub(crate) fn new(store: &Arc<Store>, size: LogSize) -> Self {
+    pub(crate) fn new(store: &Arc<Store>, size: LogSize, feed: FeedLog) -> Self {
         Self {
             store: Arc::downgrade(store),
             progress: watch::Sender::default(),
@@ -79,7 +82,12 @@ impl Journal {
             wakeup: Default::default(),
             next_group: AtomicU64::new(size.next_group),
             logged_bytes: AtomicU64::new(size.bytes),
+            feed,
         }
+    }
+
+    pub(crate) const fn feed(&self) -> &FeedLog {
+        &self.feed
     }
 
     pub(crate) fn size(&self) -> LogSize {
@@ -196,14 +204,17 @@ impl Journal {
         commit: &mut Commit,
         publish: impl FnOnce(Vec<Event>),
     ) -> Result<(), DiskError> {
-        if !commit.writes.is_empty() {
+        let staged = self.feed.stage(&commit.writes, &commit.events);
+        if !commit.writes.is_empty() || !staged.writes.is_empty() {
             let started = Instant::now();
-            let logged = store.commit(self.size().next_group, &commit.writes);
+            let logged =
+                store.commit(self.size().next_group, commit.writes.iter().chain(&staged.writes));
             let logged = logged.inspect_err(|error| self.note_failure(error))?;
             self.next_group.fetch_add(1, Ordering::Relaxed);
             self.logged_bytes.fetch_add(logged as u64, Ordering::Relaxed);
             metrics::histogram!("txpool_journal_sync_seconds").record(started.elapsed());
         }
+        self.feed.committed(staged);
         publish(std::mem::take(&mut commit.events));
         let before = self.progress.send_replace(Progress { committed: commit.ticket, down: None });
         if before.down.is_some() {

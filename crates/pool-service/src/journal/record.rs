@@ -11,11 +11,12 @@ use std::io;
 use std::sync::Arc;
 
 use alloy_eips::eip2718::{Decodable2718, Encodable2718};
-use alloy_primitives::{Address, B256, TxHash};
+use alloy_primitives::{Address, B64, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Account, Head, Key, Label, Origin, Saved, Signed, State, Terms, Tx};
 
 use crate::deliveries::Delivery;
+use crate::events::TxEvent;
 use crate::history::{Class, Outcome};
 
 /// Raise it, and write a migration, whenever anything stored changes its encoding.
@@ -33,6 +34,22 @@ pub(crate) enum Record {
     Reserved(Box<Reserved>),
     /// The transaction that was reserved at this key was refused.
     Withdrawn(Key),
+    /// The next events of the feed.
+    Events(Vec<TxEvent>),
+    Feed(FeedMark),
+    /// The webhook has delivered the feed up to this position.
+    Delivered(u64),
+}
+
+/// The feed, at a commit that moved all its events into chunks.
+#[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
+pub(crate) struct FeedMark {
+    pub(super) id: B64,
+    /// The position of the oldest event that is kept.
+    pub(super) oldest: u64,
+    /// The position of the first event that is in no chunk.
+    pub(super) tail_start: u64,
+    pub(super) delivered: Option<u64>,
 }
 
 /// How far the pool has followed the chain.
@@ -56,7 +73,7 @@ pub(crate) struct Reserved {
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub(crate) struct PositionV1 {
     head: Head,
-    finalized: u64,
+    pub(super) finalized: u64,
     is_synced: bool,
     /// The blocks applied since the last such record, which replace any at their heights or above.
     pub(super) blocks: Vec<(u64, B256)>,
@@ -146,6 +163,8 @@ pub(super) const FIRST_GROUP_KEY: &[u8] = b"f";
 pub(super) enum Part {
     /// The hashes of the applied blocks that a reorg could reach, by height.
     Blocks = b'b',
+    /// Chunks of the feed, by the position after their last event.
+    Events = b'e',
     /// Groups of records, by sequence number.
     Log = b'l',
     /// Transactions whose nonce is used in a block that is not final, by that block and their key.

@@ -6,6 +6,7 @@ use alloy_primitives::map::{AddressMap, B256Map, HashMap};
 use alloy_primitives::{Address, B256};
 use pool_core::{Account, Key, Saved};
 
+use super::feed_log::FeedState;
 use super::record::{Position, Record, Reserved, Stored};
 use crate::history::Outcome;
 
@@ -36,6 +37,9 @@ pub(crate) struct Replayed {
     pub(crate) bytes: u64,
     /// The sends that were waiting for the nodes.
     pub(crate) reserved: BTreeMap<Key, Reserved>,
+    pub(crate) feed: FeedState,
+    /// The last block that was final under format 1, which had no final events.
+    finalized_in_format_1: Option<u64>,
     /// With holes where a transaction has left.
     pooled: Vec<Option<Saved>>,
     places: HashMap<Key, usize>,
@@ -72,6 +76,7 @@ impl Replayed {
                 self.blocks.clear();
             }
             Record::PositionV1(old) => {
+                self.finalized_in_format_1 = Some(old.finalized);
                 let position @ Position { head, finalized, .. } = Position::from(&*old);
                 self.blocks.extend(old.blocks.into_iter().chain([(head.number, head.hash)]));
                 self.blocks.split_off(&(head.number + 1));
@@ -81,6 +86,9 @@ impl Replayed {
             Record::Reserved(reserved) => {
                 self.reserved.insert(reserved.stored.0.tx.key(), *reserved);
             }
+            Record::Events(events) => self.feed.append(events),
+            Record::Feed(mark) => self.feed.apply_mark(mark),
+            Record::Delivered(position) => self.feed.note_delivered(position),
             Record::Withdrawn(key) => _ = self.reserved.remove(&key),
         }
     }
@@ -96,6 +104,11 @@ impl Replayed {
     pub(crate) fn into_contents(self, position: Position) -> Contents {
         let mut outcomes: Vec<_> = self.outcomes.into_values().collect();
         outcomes.sort_unstable_by_key(|outcome| outcome.serial);
+        if let Some(finalized) = self.finalized_in_format_1 {
+            for outcome in outcomes.iter_mut().filter(|it| it.timeline.received_at.is_none()) {
+                outcome.has_final_event |= outcome.is_final(finalized);
+            }
+        }
         Contents {
             position,
             pooled: self.pooled.into_iter().flatten().collect(),

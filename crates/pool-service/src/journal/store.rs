@@ -15,6 +15,7 @@ use super::backend::{Backend, Edit, Entries};
 use super::record::{FIRST_GROUP_KEY, Part, Record, Stored, retired_key};
 use super::replay::Replayed;
 use crate::blobs::stored_form;
+use crate::events::TxEvent;
 use crate::exported::{Exported, Version};
 
 const FOLDER: &str = "pool";
@@ -34,6 +35,10 @@ pub(crate) enum Write {
     ForgetBlocks(Range<u64>),
     /// Deletes these groups of the log.
     Truncate(Range<u64>),
+    /// Stores the events of the feed that end at this position.
+    Chunk(u64, Vec<TxEvent>),
+    /// Deletes the chunks that lie wholly before this position.
+    ForgetChunks(u64),
     /// Saves one batch of the transactions that are not journalled, for the next start.
     SaveAtStop(u64, Vec<(Saved, Account)>),
     /// Labels the store with the current format, and deletes what was saved at the last stop, which
@@ -127,9 +132,22 @@ impl Store {
         entries.map(|entry| Ok(self.parsed(borsh::from_slice::<Stored>(&entry?.1))?.0)).collect()
     }
 
+    /// The events from `position` to the end of its chunk, or `None` if no chunk holds it.
+    pub(crate) fn events_from(&self, position: u64) -> Result<Option<Vec<TxEvent>>, DiskError> {
+        let chunk = self.scan(Part::Events, position + 1..u64::MAX).next().transpose()?;
+        let Some((key, chunk)) = chunk else { return Ok(None) };
+        let mut events: Vec<TxEvent> = self.parsed(borsh::from_slice(&chunk))?;
+        let wanted = (self.number_of(&key)? - position) as usize;
+        Ok(events.len().checked_sub(wanted).map(|skipped| events.split_off(skipped)))
+    }
+
     /// Does all of `writes` or none, and returns how many bytes it logged once a sync covers them.
     /// They become the group numbered `sequence`.
-    pub(crate) fn commit(&self, sequence: u64, writes: &[Write]) -> Result<usize, DiskError> {
+    pub(crate) fn commit<'a>(
+        &self,
+        sequence: u64,
+        writes: impl IntoIterator<Item = &'a Write>,
+    ) -> Result<usize, DiskError> {
         let (mut edits, mut log) = (Vec::new(), Vec::new());
         let delete = |part: Part, numbers: &Range<u64>| {
             Edit::Delete(part.key(numbers.start)..part.key(numbers.end))
@@ -154,6 +172,11 @@ impl Store {
                     let first = Edit::Put(FIRST_GROUP_KEY.into(), groups.end.to_be_bytes().into());
                     edits.extend([delete(Part::Log, groups), first]);
                 }
+                Write::Chunk(end, events) => {
+                    let value = self.parsed(borsh::to_vec(events))?;
+                    edits.push(Edit::Put(Part::Events.key(*end), value));
+                }
+                Write::ForgetChunks(oldest) => edits.push(delete(Part::Events, &(0..oldest + 1))),
                 Write::SaveAtStop(number, transactions) => {
                     let mut value = Vec::new();
                     for (saved, account) in transactions {

@@ -105,7 +105,10 @@ pub(crate) async fn import_send(
             return Err(Rejected::of(hash, Refusal::AlreadyKnown));
         }
         (
-            Err(Rejected { error: SendError::Refused(Refusal::NonceTooLow { .. }), .. }),
+            Err(Rejected {
+                error: SendError::Refused(Refusal::NonceTooLow { .. }) | SendError::Mined { .. },
+                ..
+            }),
             Some(payment),
         ) => {
             let (nonce, cancels, replaced_by, winner) = (tx.nonce(), false, None, None);

@@ -172,7 +172,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    fn read_events(&mut self) -> Result<(), crate::events::CursorError> {
+    fn read_events(&mut self) -> Result<(), crate::cursor::CursorError> {
         let mut blocks = 0;
         while let Some(events) = self.events.try_next(usize::MAX)? {
             for (_, event) in events.iter() {
@@ -185,6 +185,7 @@ impl<'a> Relay<'a> {
                             self.schedule.reserve(submission.tx.clone());
                         }
                     }
+                    Event::Final(_) => {}
                     Event::Withdrawn(key) => self.schedule.withdraw(*key),
                 }
             }

@@ -160,4 +160,16 @@ impl Cluster for Member {
     fn leading(&self) -> watch::Receiver<bool> {
         self.leading.clone()
     }
+
+    async fn revision(&self) -> Result<i64, ClusterDown> {
+        Err(ClusterDown::new("the simulation has no webhook"))
+    }
+
+    async fn webhook_progress(&self) -> Result<Option<crate::Watermark>, ClusterDown> {
+        Ok(None)
+    }
+
+    async fn set_webhook_progress(&self, _: crate::Watermark) -> Result<(), ClusterDown> {
+        Ok(())
+    }
 }

@@ -87,6 +87,8 @@ pub struct EventFilter {
     pub states: Option<Vec<StateName>>,
     /// Adds the transaction to each event.
     pub full: Option<bool>,
+    /// Adds each transaction's final event.
+    pub finality: Option<bool>,
     /// The cursor of the last event that was handled.
     pub after: Option<String>,
 }

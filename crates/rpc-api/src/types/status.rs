@@ -14,9 +14,10 @@ pub type Name = Cow<'static, str>;
 /// An amount that is wide enough for any sum of costs.
 pub type Wei = Uint<320, 5>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StateName {
+    #[default]
     Queued,
     Pending,
     Mined,
@@ -32,7 +33,7 @@ impl fmt::Display for StateName {
 
 /// What a status and an event have in common.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TxState {
     pub hash: TxHash,
@@ -43,6 +44,14 @@ pub struct TxState {
     pub reason: Option<Name>,
     pub replaced_by: Option<TxHash>,
     pub block_number: Option<U64>,
+    /// In Unix seconds.
+    pub received_at: Option<U64>,
+    /// The time of its block.
+    pub mined_at: Option<U64>,
+    /// The status of its receipt.
+    pub success: Option<bool>,
+    /// The other transaction that used its nonce.
+    pub nonce_used_by: Option<TxHash>,
     /// The name of the payment that it makes.
     pub reference: Option<String>,
     /// Set on the bump that cancels a payment, and in the status of each version that has lost to it.
@@ -51,7 +60,7 @@ pub struct TxState {
 
 /// Where a transaction stands, or what became of it.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TxStatus {
     #[serde(flatten)]
@@ -59,6 +68,9 @@ pub struct TxStatus {
     /// Whether its nonce is used in a final block, so that the state will never change.
     #[serde(rename = "final")]
     pub is_final: bool,
+    /// Its own block and those after it, or zero if it is not mined.
+    #[serde(default)]
+    pub confirmations: U64,
     pub missing_nonce: Option<U64>,
     pub deliveries: Vec<Delivery>,
 }
@@ -69,6 +81,12 @@ pub struct TxStatus {
 pub struct Event {
     #[serde(flatten)]
     pub state: TxState,
+    /// Set on the one event that says that the state will never change.
+    #[serde(rename = "final")]
+    pub is_final: Option<bool>,
+    /// The same on every replica, and new when a transaction is mined again.
+    #[serde(default)]
+    pub id: alloy_primitives::B128,
     /// Pass it as `after` to resume behind this event.
     pub cursor: String,
     pub transaction: Option<serde_json::Value>,
@@ -157,6 +175,9 @@ pub struct ErrorData {
     pub reason: Name,
     pub hash: Option<TxHash>,
     pub replaced_by: Option<TxHash>,
+    /// With `block_number`, for bytes that were themselves mined.
+    pub state: Option<StateName>,
+    pub block_number: Option<U64>,
     pub next_nonce: Option<U64>,
     pub min_fee_cap: Option<U128>,
     pub min_tip: Option<U128>,

@@ -45,7 +45,7 @@ impl SyncSends {
             Ok(hash)
             | Err(Rejected {
                 hash: Some(hash),
-                error: SendError::Refused(Refusal::AlreadyKnown),
+                error: SendError::Refused(Refusal::AlreadyKnown) | SendError::Mined { .. },
             }) => hash,
             Err(rejected) => return Err(error::rejected(rejected)),
         };

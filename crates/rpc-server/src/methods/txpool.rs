@@ -11,8 +11,8 @@ use pool_core::Reference;
 use pool_service::Service;
 use rpc_api::TxpoolApiServer;
 use rpc_api::types::{
-    AccountStatus, BestOptions, ByNonce, BySender, Counts, EventFilter, Health, Page, Query,
-    Sections, SendRequest, TxStatus,
+    AccountStatus, BestOptions, ByNonce, BySender, Counts, EventFilter, EventPage, EventQuery,
+    Health, Page, Query, Sections, SendRequest, TxStatus,
 };
 
 use super::listings::Listings;
@@ -116,6 +116,11 @@ impl TxpoolApiServer for Txpool {
 
     fn health(&self) -> RpcResult<Health> {
         Ok(describe::health(&self.service))
+    }
+
+    async fn events(&self, ext: &Extensions, query: Option<EventQuery>) -> RpcResult<EventPage> {
+        let call = Call::of(ext);
+        Ok(call.answer_with(self.watchers.page(call, query.unwrap_or_default()).await?))
     }
 
     async fn subscribe_txpool(

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use alloy_primitives::map::AddressSet;
 use alloy_rpc_types_eth::Filter;
-use pool_service::{Cursor, Event, EventBatch, Events, Subscriber, TxEvent};
+use pool_core::Tx;
+use pool_service::{Cursor, Event, EventBatch, FeedReader, Service, Subscriber, TxEvent};
 use rpc_api::types::EventFilter;
 use rpc_api::{Role, RpcError, params};
 
@@ -37,14 +38,8 @@ impl Topic {
         Ok(Self::Logs(Box::new(LogWatch::new(filter))))
     }
 
-    pub(crate) fn events(mut filter: EventFilter) -> Result<Self, RpcError> {
-        params::check_list_lengths(address_counts(&filter))?;
-        if let Some(states) = &mut filter.states {
-            states.sort_unstable_by_key(|state| *state as u8);
-            states.dedup();
-            states.shrink_to_fit();
-        }
-        Ok(Self::Events(Box::new(filter)))
+    pub(crate) fn events(filter: EventFilter) -> Result<Self, RpcError> {
+        Ok(Self::Events(Box::new(tidy(filter)?)))
     }
 
     /// The lowest role that may hear of it.
@@ -57,12 +52,11 @@ impl Topic {
 
     /// The memory that a feed of it holds for as long as it lasts.
     pub(super) fn size(&self) -> usize {
-        let entries = match self {
-            Self::Logs(logs) => logs.entries(),
-            Self::Events(filter) => address_counts(filter).sum(),
-            _ => 0,
-        };
-        FEED_SIZE + entries * ENTRY_SIZE
+        match self {
+            Self::Logs(logs) => FEED_SIZE + logs.entries() * ENTRY_SIZE,
+            Self::Events(filter) => filter_size(filter),
+            _ => FEED_SIZE,
+        }
     }
 
     /// How many events to take at once. Whole transactions can be large, and are taken singly.
@@ -74,17 +68,24 @@ impl Topic {
         }
     }
 
-    fn write(&mut self, batch: &EventBatch, out: &mut Notices<'_>) {
+    /// Leaves out the events up to the position `replayed`, which came from the disk.
+    fn write(&mut self, batch: &EventBatch, replayed: Option<u64>, out: &mut Notices<'_>) {
         for (cursor, event) in batch.iter() {
             out.examined += 1;
+            if replayed.is_some_and(|position| cursor.is_up_to(position)) {
+                continue;
+            }
             match (&mut *self, event) {
                 (Self::Pending { full }, Event::Tx(event)) => match event.newly_pending() {
                     Some(tx) if *full => out.push(|json| json.transaction(tx)),
                     Some(_) => out.push(|json| json.bytes(event.hash)),
                     None => {}
                 },
-                (Self::Events(filter), Event::Tx(event)) if matches(filter, event) => {
-                    out.push(|json| write_event(json, filter, cursor, event));
+                (Self::Events(filter), Event::Tx(event) | Event::Final(event))
+                    if matches(filter, event) =>
+                {
+                    let detail = event.detail.as_ref().filter(|_| filter.full == Some(true));
+                    out.push(|json| write_event(json, cursor, event, detail.map(|it| &*it.tx)));
                 }
                 (Self::Headers, Event::Block(_, header)) => out.push(|json| json.raw(header.get())),
                 (Self::BlockHashes, Event::Block(block, _)) => {
@@ -102,12 +103,32 @@ fn address_counts(filter: &EventFilter) -> impl Iterator<Item = usize> {
     [&filter.from, &filter.to].into_iter().flatten().map(AddressSet::len)
 }
 
-fn matches(filter: &EventFilter, event: &TxEvent) -> bool {
+/// Checks the lengths of its lists, and drops what they repeat.
+pub(super) fn tidy(mut filter: EventFilter) -> Result<EventFilter, RpcError> {
+    params::check_list_lengths(address_counts(&filter))?;
+    if let Some(states) = &mut filter.states {
+        states.sort_unstable_by_key(|state| *state as u8);
+        states.dedup();
+        states.shrink_to_fit();
+    }
+    Ok(filter)
+}
+
+pub(super) fn filter_size(filter: &EventFilter) -> usize {
+    FEED_SIZE + address_counts(filter).sum::<usize>() * ENTRY_SIZE
+}
+
+pub(super) fn cursor_in(filter: &EventFilter) -> Result<Option<Cursor>, RpcError> {
+    filter.after.as_deref().map(str::parse).transpose().map_err(error::cursor)
+}
+
+pub(super) fn matches(filter: &EventFilter, event: &TxEvent) -> bool {
     let names = |list: &Option<AddressSet>, address: Option<_>| {
         list.as_ref().is_none_or(|it| it.is_empty() || address.is_some_and(|a| it.contains(&a)))
     };
     let states = filter.states.as_deref().unwrap_or_default();
     event.changes_state()
+        && (!event.is_final || filter.finality == Some(true))
         && names(&filter.from, Some(event.key.sender))
         && names(&filter.to, event.to)
         && (states.is_empty() || states.contains(&describe::state_name(event.state)))
@@ -116,14 +137,13 @@ fn matches(filter: &EventFilter, event: &TxEvent) -> bool {
 /// Writes an `rpc_api::types::Event`, without building its transaction as a tree.
 fn write_event<'a>(
     json: &'a mut Json,
-    filter: &EventFilter,
     cursor: Cursor,
     event: &TxEvent,
+    tx: Option<&Tx>,
 ) -> &'a mut Json {
-    json.value(&describe::event(event)).0.pop();
-    json.raw(r#","cursor":"#).value(&format_args!("{cursor}"));
-    if let Some(detail) = event.detail.as_ref().filter(|_| filter.full == Some(true)) {
-        json.raw(r#","transaction":"#).transaction(&detail.tx);
+    json.value(&describe::feed_event(cursor, event)).0.pop();
+    if let Some(tx) = tx {
+        json.raw(r#","transaction":"#).transaction(tx);
     }
     json.raw("}")
 }
@@ -132,6 +152,11 @@ fn write_event<'a>(
 pub(super) struct Feed {
     topic: Topic,
     events: Subscriber,
+    service: Arc<Service>,
+    /// Set while it catches up from the disk, with a cursor that is older than the ring.
+    replay: Option<FeedReader>,
+    /// The position at which that ended.
+    replayed: Option<u64>,
     logs: Arc<LogCache>,
 }
 
@@ -139,15 +164,15 @@ impl Feed {
     /// It starts now, or after the cursor that the topic names.
     pub(super) fn new(
         topic: Topic,
-        events: &Arc<Events>,
+        service: &Arc<Service>,
         logs: Arc<LogCache>,
     ) -> Result<Self, RpcError> {
-        let after = if let Topic::Events(filter) = &topic { filter.after.as_ref() } else { None };
-        let events = match after {
-            Some(after) => after.parse().and_then(|it| events.resume(it)).map_err(error::cursor)?,
-            None => events.subscribe(),
-        };
-        Ok(Self { topic, events, logs })
+        let after = if let Topic::Events(filter) = &topic { cursor_in(filter)? } else { None };
+        let resumed = after.and_then(|after| service.events().resume(after));
+        let replay = (after.is_some() && resumed.is_none()).then(|| service.feed(after));
+        let replay = replay.transpose().map_err(error::cursor)?;
+        let events = resumed.unwrap_or_else(|| service.events().subscribe());
+        Ok(Self { topic, events, service: service.clone(), replay, replayed: None, logs })
     }
 
     pub(super) const fn role(&self) -> Role {
@@ -164,7 +189,7 @@ impl Feed {
 
     /// Waits until there is something to read.
     pub(super) async fn ready(&mut self) {
-        if !self.has_logs_to_read() {
+        if !self.has_logs_to_read() && self.replay.is_none() {
             self.events.ready().await;
         }
     }
@@ -172,9 +197,12 @@ impl Feed {
     /// Writes the next burst into `out`, which must be new. Returns whether there was anything to
     /// look at. The feed moves only past what it has written, even if this fails or is cancelled.
     pub(super) async fn read(&mut self, out: &mut Notices<'_>) -> Result<bool, RpcError> {
+        if self.replay.is_some() {
+            return self.read_stored(out).await.map(|()| true);
+        }
         while !self.has_logs_to_read() && out.len() < BURST_SIZE && out.examined < BURST_EVENTS {
             match self.events.try_next(self.topic.stride()) {
-                Ok(Some(batch)) => self.topic.write(&batch, out),
+                Ok(Some(batch)) => self.topic.write(&batch, self.replayed, out),
                 Err(missed) if out.examined == 0 => return Err(error::cursor(missed)),
                 // The next read meets the same error.
                 Ok(None) | Err(_) => break,
@@ -184,5 +212,30 @@ impl Feed {
             logs.write_next(&self.logs, out).await?;
         }
         Ok(out.examined > 0)
+    }
+
+    /// Writes one burst of the stored events, and at their end goes over to the ring.
+    async fn read_stored(&mut self, out: &mut Notices<'_>) -> Result<(), RpcError> {
+        let (Some(reader), Topic::Events(filter)) = (&mut self.replay, &self.topic) else {
+            return Ok(());
+        };
+        // An event is stored before it is published, so one of the two has it.
+        self.events = self.service.events().subscribe();
+        let page = reader.next_page().await.map_err(error::feed)?;
+        for (cursor, event) in &page {
+            out.examined += 1;
+            if matches(filter, event) {
+                let tx = (filter.full == Some(true)).then(|| self.service.pooled(&event.hash));
+                out.push(|json| write_event(json, *cursor, event, tx.flatten().as_deref()));
+            }
+            if out.len() >= BURST_SIZE {
+                reader.rewind_to(*cursor);
+                return Ok(());
+            }
+        }
+        if reader.is_at_end() {
+            self.replayed = self.replay.take().map(|reader| reader.cursor().position());
+        }
+        Ok(())
     }
 }

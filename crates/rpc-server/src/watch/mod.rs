@@ -5,6 +5,7 @@ mod feed;
 mod filters;
 mod logs;
 mod notices;
+mod pages;
 mod subscriptions;
 mod watchers;
 

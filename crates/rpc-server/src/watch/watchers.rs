@@ -6,10 +6,12 @@ use alloy_primitives::{B128, U128};
 use jsonrpsee::PendingSubscriptionSink;
 use pool_service::{CursorError, Service};
 use rpc_api::RpcError;
+use rpc_api::types::EventQuery;
 
-use super::feed::{Feed, Topic};
+use super::feed::{Feed, Topic, cursor_in, filter_size, tidy};
 use super::filters::{Filter, Filters};
 use super::logs::LogCache;
+use super::pages::{self, Bounds};
 use super::subscriptions::Subscriber;
 use crate::call::Call;
 use crate::config::Limits;
@@ -43,7 +45,7 @@ impl Watchers {
     fn open(&self, holder: &Arc<Holder>, topic: Topic) -> Result<(Feed, Charge, Place), RpcError> {
         let mut charge = self.memory.charge(holder, Class::Standing);
         charge.grow(topic.size()).map_err(error::no_room)?;
-        let feed = Feed::new(topic, self.service.events(), self.logs.clone())?;
+        let feed = Feed::new(topic, &self.service, self.logs.clone())?;
         let no_place = || error::over_limit("subscriptions and filters", "--rpc.max-subscriptions");
         Ok((feed, charge, self.places.take(holder).ok_or_else(no_place)?))
     }
@@ -69,6 +71,22 @@ impl Watchers {
             Ok(()) => drop(pending.accept().await),
             Err(error) => pending.reject(error).await,
         }
+    }
+
+    /// A page of the stored events. A call that may wait takes a subscription's place.
+    pub(crate) async fn page(&self, call: &Call, query: EventQuery) -> Answer {
+        let bounds = Bounds::new(query.limit, query.wait_ms, self.poll_size)?;
+        let filter = tidy(query.into())?;
+        let reader = self.service.feed(cursor_in(&filter)?).map_err(error::cursor)?;
+        // Not the connection, so that losing the place ends only the wait.
+        let waiter = Holder::new(call.caller.client().clone());
+        let mut charge = self.memory.charge(&waiter, Class::Standing);
+        charge.grow(filter_size(&filter)).map_err(error::no_room)?;
+        let no_place = || error::over_limit("calls that wait", "--rpc.max-subscriptions");
+        let place = || self.places.take(&waiter).ok_or_else(no_place);
+        let _place = (!bounds.wait.is_zero()).then(place).transpose()?;
+        let is_cut = waiter.unless_cut(std::future::pending::<()>());
+        pages::read(call, reader, &filter, bounds, is_cut).await
     }
 
     pub(crate) fn install_filter(&self, call: &Call, topic: Topic) -> Result<U128, RpcError> {

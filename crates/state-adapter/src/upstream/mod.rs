@@ -64,6 +64,7 @@ pub use self::passthrough::is_unsafe_to_pass;
 pub use self::privacy::IsMined;
 use self::privacy::Private;
 use self::recent::Recent;
+pub use self::transport::http_client;
 use self::verify::{FetchedBlock, Verifier};
 use self::watcher::difference;
 use crate::{

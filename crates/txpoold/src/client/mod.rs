@@ -1,6 +1,7 @@
 //! The commands that are clients of a running service.
 
 mod input;
+mod lookup;
 mod output;
 mod report;
 mod rpc;
@@ -26,7 +27,7 @@ use crate::values::{item, number};
 pub(crate) enum Command {
     /// Show the pool's size, head and upstreams; fails if the service is not ready
     Status(Client),
-    /// Show where a transaction stands, or what became of it; fails if it is unknown
+    /// Show where a transaction stands, or what became of it; fails if neither the pool nor the chain has it
     Tx {
         #[arg(value_parser = item::<TxHash>)]
         hash: TxHash,
@@ -104,19 +105,23 @@ pub(crate) struct Filter {
     /// Add the transaction to each event
     #[arg(long, requires = "json")]
     full: bool,
+    /// Add each transaction's final event
+    #[arg(long)]
+    finality: bool,
     /// Begin after the event with this cursor
     #[arg(long, value_name = "CURSOR")]
     after: Option<String>,
 }
 
 impl From<Filter> for EventFilter {
-    fn from(Filter { from, to, states, full, after }: Filter) -> Self {
+    fn from(Filter { from, to, states, full, finality, after }: Filter) -> Self {
         let states = states.into_iter().map(|name| serde_json::from_value(name.into()));
         Self {
             from: Some(from.into_iter().collect()),
             to: Some(to.into_iter().collect()),
             states: Some(states.flatten().collect()),
             full: Some(full),
+            finality: finality.then_some(true),
             after,
         }
     }
@@ -141,7 +146,7 @@ impl Command {
             }
             Self::Tx { hash, client } => {
                 let status =
-                    client.show(async |it| it.transaction_status(hash).await, report::transaction);
+                    client.show(async |it| lookup::status(it, hash).await, report::transaction);
                 status.await?.is_some()
             }
             Self::Account { address, client } => {

@@ -12,6 +12,13 @@ fn fees(fee_cap: U128, tip: U128, blob_fee_cap: Option<U128>) -> String {
     format!("fee cap {}, tip {}{}", gwei(fee_cap), gwei(tip), blob.unwrap_or_default())
 }
 
+fn utc(unix_seconds: U64) -> impl Display {
+    /// The end of the year 9999, after which RFC 3339 has no form.
+    const LAST: u64 = 253_402_300_799;
+    let since_epoch = std::time::Duration::from_secs(LAST.min(unix_seconds.to()));
+    humantime::format_rfc3339(std::time::UNIX_EPOCH + since_epoch)
+}
+
 fn row(label: &str, value: impl Display) -> String {
     format!("{label:<12}{value}")
 }
@@ -51,13 +58,14 @@ fn state(state: &TxState) -> String {
     let mut words = state.state.to_string();
     words.extend(state.block_number.map(|block| format!(" in block {block}")));
     words.extend(state.replaced_by.map(|hash| format!(" by {hash}")));
+    words.extend((state.success == Some(false)).then_some(", reverted"));
     words.extend(state.reason.as_ref().map(|reason| format!(" ({reason})")));
     words
 }
 
 pub(super) fn transaction(status: &Option<TxStatus>) -> Vec<String> {
     let Some(status) = status else {
-        return vec!["unknown: it was never pooled here, or is forgotten".into()];
+        return vec!["unknown: neither the pool nor the chain has it".into()];
     };
     let mut words = state(&status.state);
     words.extend(status.missing_nonce.map(|nonce| format!(": nonce {nonce} is missing")));
@@ -68,6 +76,11 @@ pub(super) fn transaction(status: &Option<TxStatus>) -> Vec<String> {
         row("From", format!("{:#x}", status.state.from)),
         row("Nonce", status.state.nonce),
     ];
+    let TxState { received_at, mined_at, nonce_used_by, .. } = status.state;
+    rows.extend(nonce_used_by.map(|hash| row("Lost to", hash)));
+    rows.extend(received_at.map(|at| row("Received", utc(at))));
+    let mined = |at| format!("{}, confirmations: {}", utc(at), status.confirmations);
+    rows.extend(mined_at.map(|at| row("Mined", mined(at))));
     let deliveries = status.deliveries.iter();
     rows.extend(deliveries.map(|it| upstream_row(&it.upstream, &it.outcome, it.error.as_deref())));
     rows
@@ -75,7 +88,8 @@ pub(super) fn transaction(status: &Option<TxStatus>) -> Vec<String> {
 
 pub(super) fn event(event: &Event) -> Vec<String> {
     let TxState { hash, from, nonce, .. } = &event.state;
-    vec![format!("{hash}  {from:#x}  nonce {nonce}  {}", state(&event.state))]
+    let finality = if event.is_final == Some(true) { ", final" } else { "" };
+    vec![format!("{hash}  {from:#x}  nonce {nonce}  {}{finality}", state(&event.state))]
 }
 
 pub(super) fn account(status: &AccountStatus) -> Vec<String> {

@@ -22,14 +22,14 @@ use crate::telemetry;
 
 const PAGE: usize = 10_000;
 
-/// Returns whether every transaction is now pooled.
+/// Returns whether every transaction is now pooled or mined.
 pub(super) async fn send(arguments: Vec<String>, client: &Client) -> Result<bool, Error> {
     let from_standard_input = arguments.is_empty() || arguments == ["-"];
     let input =
         if from_standard_input { Input::of_file(None) } else { Input::of_arguments(arguments) };
     let mut all_pooled = true;
     let report = |place: &str, outcome| match outcome {
-        Outcome::Admitted(hash) | Outcome::Known(hash) => {
+        Outcome::Admitted(hash) | Outcome::Known(hash) | Outcome::Mined(hash) => {
             client.print(&json!({ "hash": hash }), |_| vec![hash.to_string()])
         }
         Outcome::NonceUsed(error) | Outcome::Refused(error) => {
@@ -61,7 +61,7 @@ pub(super) async fn import(
         match outcome {
             Outcome::Admitted(_) => totals.imported += 1,
             Outcome::Known(_) => totals.known += 1,
-            Outcome::NonceUsed(_) => totals.nonce_used += 1,
+            Outcome::Mined(_) | Outcome::NonceUsed(_) => totals.nonce_used += 1,
             Outcome::Refused(error) => {
                 totals.refused += 1;
                 complain(place, &error);
@@ -96,6 +96,7 @@ fn complain(place: &str, error: &RpcError) {
 enum Outcome {
     Admitted(TxHash),
     Known(TxHash),
+    Mined(TxHash),
     NonceUsed(RpcError),
     Refused(RpcError),
 }
@@ -109,6 +110,7 @@ impl From<Result<TxHash, RpcError>> for Outcome {
         let data = ErrorData::of(&error).unwrap_or_default();
         match (&*data.reason, data.hash) {
             ("already-known", Some(hash)) => Self::Known(hash),
+            ("nonce-too-low", Some(hash)) if data.block_number.is_some() => Self::Mined(hash),
             ("nonce-too-low", _) => Self::NonceUsed(error),
             _ => Self::Refused(error),
         }

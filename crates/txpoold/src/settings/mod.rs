@@ -5,6 +5,7 @@ mod cluster;
 mod limits;
 mod pool;
 mod upstreams;
+mod webhook;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 use self::pool::PoolSettings;
 use self::upstreams::UpstreamSettings;
+use self::webhook::WebhookSettings;
 use crate::error::Error;
 use crate::values::{duration, ip_address, item, number};
 
@@ -54,6 +56,8 @@ pub(crate) struct Settings {
     pool: PoolSettings,
     #[command(flatten, next_help_heading = "Limits")]
     pub(crate) limits: LimitSettings,
+    #[command(flatten, next_help_heading = "Webhook")]
+    pub(crate) webhook: WebhookSettings,
     #[command(flatten, next_help_heading = "Cluster")]
     pub(crate) cluster: ClusterSettings,
 }
@@ -152,6 +156,7 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let service = self.service();
         self.cluster.check()?;
+        self.webhook.target()?;
         self.pool.check()?;
         let (embedded, clustered) = (self.endpoints()?.is_empty(), self.cluster.is_given());
         let has_extra_methods = !self.chain.upstreams.extra_methods()?.is_empty();

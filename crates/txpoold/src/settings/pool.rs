@@ -52,7 +52,7 @@ pub(super) struct PoolSettings {
     /// The bytes of mined transactions that may wait for finality; past that, new ones are refused
     #[arg(long = "txpool.unfinalcap", value_name = "SIZE", default_value = "4GiB", value_parser = size)]
     pub(super) unfinal_cap: usize,
-    /// How many final outcomes to remember of locals, of remotes and of mirrored transactions
+    /// How many final outcomes to remember of locals, of remotes and of mirrored transactions, and how many events
     #[arg(long = "txpool.history", value_name = "N", default_value = "100000", value_parser = number::<usize>)]
     pub(super) history: usize,
     /// How long blocks may pass over a minable transaction before its account counts as stuck

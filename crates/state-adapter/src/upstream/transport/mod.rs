@@ -226,7 +226,7 @@ async fn read(mut response: reqwest::Response) -> Result<Vec<Envelope>, Failure>
 
 /// Keys and transactions go to the URL that was given, so redirects and the environment's proxies
 /// are not followed.
-fn http_client(proxy: Option<&Url>) -> reqwest::Result<reqwest::Client> {
+pub fn http_client(proxy: Option<&Url>) -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(ClientConfig::clone(&TLS))
         .http1_only()
