@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alloy_primitives::U256;
+use alloy_primitives::{B256, U256};
 use pool_core::Account;
 use serde_json::json;
 
@@ -88,12 +88,16 @@ async fn a_node_that_answers_from_a_later_state_gets_nothing_called_dropped() {
 
     let later = json!({ "nonce": "0x2", "balance": U256::from(ETHER), "code": "0x" });
     let nonce = ("eth_getTransactionCount", Ok(later["nonce"].clone()));
+    let (hash, receipt) =
+        (json!(raws[1].hash), json!({ "blockNumber": "0x2", "blockHash": B256::ZERO }));
+    node.intercept(move |_, params| (params.first() == Some(&hash)).then(|| receipt.clone()));
     node.set(|faults| faults.scripted = vec![("eth_getAccountInfo", Ok(later)), nonce]);
     chain.mine(&block_of(&[&raws[0]]));
     until("the later state", async || daemon.counts().await == (0, 0)).await;
     let status = daemon.status(raws[1].hash).await;
     assert_eq!([&status["state"], &status["reason"]], ["pending", "outcome-unknown"]);
 
+    node.intercept(|_, _| None);
     chain.mine(&block_of(&[&raws[1]]));
     daemon.reaches(&raws[1], "mined").await;
 }

@@ -149,7 +149,9 @@ async fn an_absence_takes_a_nonce_that_was_used_within_the_range() {
     let sought = [sought(1, &transfer(1, 0), 0, 1)];
     assert_eq!(following.source.locate(&sought).await, [Location::Unknown]);
 
-    // Whatever block is named, it answers from a later one.
+    // A node that answers from its newest state counts only once its tip has been followed.
     node.set(|faults| faults.scripted = vec![("eth_getTransactionCount", Ok("0x1".into()))]);
+    assert_eq!(following.source.locate(&sought).await, [ABSENT]);
+    node.set(|faults| faults.scripted.push(("eth_blockNumber", Ok("0x2".into()))));
     assert_eq!(following.source.locate(&sought).await, [Location::Unknown]);
 }

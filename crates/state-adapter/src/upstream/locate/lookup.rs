@@ -94,7 +94,9 @@ pub(super) enum PastNonce {
     Used,
     /// The node refuses to read that state.
     Pruned,
-    /// It is unused there, the node did not answer, or it answers from its newest state.
+    /// The node answers from its newest state, which is that of this block or an older one.
+    UsedByTip(u64),
+    /// It is unused there, or the node did not answer.
     Unconfirmed,
 }
 
@@ -102,17 +104,18 @@ pub(super) enum PastNonce {
 /// is named, as HyperEVM's does, shows it used at genesis.
 pub(super) async fn past_nonces(node: &Node, sought: &[Sought]) -> Vec<PastNonce> {
     let calls = sought.iter().flat_map(|it| [0, it.used_by].map(|at| nonce_at(it.key.sender, at)));
-    let replies = node.batch(&calls.collect::<Vec<_>>(), Priority::Essential).await;
-    let nonces: Vec<_> = replies.into_iter().map(parse::<U64>).collect();
+    let calls: Vec<_> = calls.chain([Call::bare("eth_blockNumber")]).collect();
+    let replies = node.batch(&calls, Priority::Essential).await;
+    let mut nonces: Vec<_> = replies.into_iter().map(parse::<U64>).collect();
+    let tip = nonces.pop().and_then(Result::ok);
     let judge = |(sought, [at_genesis, at_end]): (&Sought, &[Result<U64, CallError>; 2])| {
         let is_used = |next: &U64| next.to::<u64>() > sought.key.nonce;
-        let heeds_the_block = match at_genesis {
-            Ok(next) => !is_used(next),
-            Err(error) => matches!(error, CallError::Rpc(_)),
-        };
-        match at_end {
-            Ok(next) if heeds_the_block && is_used(next) => PastNonce::Used,
-            Err(CallError::Rpc(_)) if heeds_the_block => PastNonce::Pruned,
+        match (at_genesis, at_end) {
+            (Ok(next), _) if is_used(next) => {
+                tip.map_or(PastNonce::Unconfirmed, |tip| PastNonce::UsedByTip(tip.to()))
+            }
+            (Ok(_) | Err(CallError::Rpc(_)), Ok(next)) if is_used(next) => PastNonce::Used,
+            (Ok(_) | Err(CallError::Rpc(_)), Err(CallError::Rpc(_))) => PastNonce::Pruned,
             _ => PastNonce::Unconfirmed,
         }
     };

@@ -101,7 +101,7 @@ impl Upstreams {
         }
 
         self.prove_absences(node, &mut cases).await;
-        reopen_unconfirmed(node, &mut cases).await;
+        self.reopen_unconfirmed(node, &mut cases).await;
         self.place_receipts(node, &mut cases).await;
         cases.into_iter().map(|case| case.location).collect()
     }
@@ -196,6 +196,33 @@ impl Upstreams {
         }
     }
 
+    /// Reopens each absence without a rival, unless the node confirms that the nonce was used within
+    /// the range. Else the transaction itself may have used it, in a block that is yet to be followed.
+    async fn reopen_unconfirmed(&self, node: &Node, cases: &mut [Case]) {
+        let has_no_rival = |case: &&mut Case| case.location == Location::Absent { rival: None };
+        let cases: Vec<_> = cases.iter_mut().filter(has_no_rival).collect();
+        if cases.is_empty() {
+            return;
+        }
+        let sought: Vec<_> = cases.iter().map(|case| case.sought).collect();
+        let nonces = lookup::past_nonces(node, &sought).await;
+        let recent = self.recent.read();
+        for (case, nonce) in cases.into_iter().zip(nonces) {
+            let is_confirmed = match (nonce, case.answer) {
+                // A node that has pruned that state is far enough ahead to have the receipt.
+                (PastNonce::Used, _) | (PastNonce::Pruned, Answer::Null) => true,
+                (PastNonce::UsedByTip(tip), Answer::Null) => {
+                    recent.head().is_some_and(|head| head.number >= tip)
+                        && recent.block_of(&case.sought.hash).is_none()
+                }
+                _ => false,
+            };
+            if !is_confirmed {
+                case.location = Location::Unknown;
+            }
+        }
+    }
+
     /// Settles the cases whose receipts are from the followed chain.
     async fn place_receipts(&self, node: &Node, cases: &mut [Case]) {
         let heights = cases.iter().filter_map(|case| Some(case.receipt()?.block().number));
@@ -219,21 +246,6 @@ impl Upstreams {
     fn may_be_ours(&self, receipt: &Receipt) -> bool {
         let (recent, block) = (self.recent.read(), receipt.block());
         recent.holds(block).unwrap_or(recent.head().is_some_and(|head| block.number < head.number))
-    }
-}
-
-/// Reopens each absence without a rival, unless the node confirms that the nonce was used within the
-/// range. Else the transaction itself may have used it, in a block that is yet to be followed.
-async fn reopen_unconfirmed(node: &Node, cases: &mut [Case]) {
-    let has_no_rival = |case: &&mut Case| case.location == Location::Absent { rival: None };
-    let cases: Vec<_> = cases.iter_mut().filter(has_no_rival).collect();
-    let sought: Vec<_> = cases.iter().map(|case| case.sought).collect();
-    for (case, nonce) in cases.into_iter().zip(lookup::past_nonces(node, &sought).await) {
-        match (nonce, case.answer) {
-            // A node that has pruned that state is far enough ahead to have the receipt.
-            (PastNonce::Used, _) | (PastNonce::Pruned, Answer::Null) => {}
-            _ => case.location = Location::Unknown,
-        }
     }
 }
 
