@@ -269,7 +269,7 @@ async fn only_reading_methods_pass_and_no_api_key_shows() {
     let shown = [
         format!("{reverted:?} {unanswered:?} {}", delivery().await),
         daemon.get("/metrics").await.text,
-        daemon.get("/ui/data").await.text,
+        daemon.call("txpool_health", [(); 0]).await.to_string(),
         daemon.stop().await.log(),
     ];
     for text in shown {

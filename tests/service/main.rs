@@ -22,6 +22,7 @@ mod sends;
 mod settings;
 mod spec;
 mod streams;
+mod stuck;
 mod types;
 mod upstream_roles;
 mod webhooks;

@@ -32,7 +32,7 @@ async fn a_nodes_failure_goes_to_the_next_and_counts_against_it_but_a_revert_doe
         let chain = mock_chain();
         let (first, second) = (MockNode::start(&chain).await, MockNode::start(&chain).await);
         let daemon = Setup::new().behind(&first).behind(&second).start().await;
-        let data = async || daemon.get("/ui/data").await.text;
+        let data = async || daemon.call("txpool_health", [(); 0]).await.to_string();
         until("both upstreams", async || data().await.matches(r#""up":true"#).count() == 2).await;
         assert_eq!(
             daemon.try_call("eth_call", json!([{ "input": "0x" }])).await.unwrap_err().code,

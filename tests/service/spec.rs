@@ -159,6 +159,10 @@ async fn the_replies_behind_an_upstream_and_for_every_type_fit_too() {
     for (method, params) in [
         ("txpool_content", json!([])),
         ("txpool_health", json!([])),
+        ("txpool_stuck", json!([])),
+        ("txpool_overview", json!([])),
+        ("txpool_query", json!([{ "details": true }])),
+        ("txpool_nonceStatus", json!([funded(0).address(), "0x0"])),
         ("txpool_transactionStatus", json!([blob.hash])),
         ("txpool_accountStatus", json!([funded(0).address()])),
     ] {

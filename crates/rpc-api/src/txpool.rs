@@ -1,6 +1,6 @@
 //! The `txpool_` namespace.
 
-use alloy_primitives::{Address, TxHash};
+use alloy_primitives::{Address, TxHash, U64};
 use alloy_rpc_types_eth::Transaction;
 use jsonrpsee::core::RpcResult;
 use jsonrpsee::proc_macros::rpc;
@@ -8,7 +8,8 @@ use jsonrpsee::proc_macros::rpc;
 use crate::method::api;
 use crate::types::{
     AccountStatus, BestOptions, ByNonce, BySender, Counts, Event, EventFilter, EventPage,
-    EventQuery, Health, Page, Query, Sections, SendRequest, TxStatus,
+    EventQuery, Health, Overview, Page, Query, Sections, SendRequest, StuckPage, StuckQuery,
+    TxStatus,
 };
 
 api! {
@@ -54,6 +55,21 @@ api! {
         #[row(Reader, Short, read_barrier)]
         #[method(name = "txpool_accountStatus")]
         async fn account_status(&self, address: Address) -> RpcResult<AccountStatus>;
+
+        /// Lists the transactions that hold or held a nonce, newest first.
+        #[row(Reader, Short, read_barrier)]
+        #[method(name = "txpool_nonceStatus")]
+        async fn nonce_status(&self, address: Address, nonce: U64) -> RpcResult<Vec<TxStatus>>;
+
+        /// Lists a page of the stuck accounts, oldest first.
+        #[row(Reader, Long)]
+        #[method(name = "txpool_stuck", with_extensions)]
+        async fn stuck(&self, query: Option<StuckQuery>) -> RpcResult<StuckPage>;
+
+        /// Gives the pool's recent sizes and events, its fee caps, and how many accounts are stuck.
+        #[row(Reader, Long)]
+        #[method(name = "txpool_overview")]
+        async fn overview(&self) -> RpcResult<Overview>;
 
         /// Lists a page of the pool, by sender and nonce. What stays pooled appears exactly once.
         #[row(Reader, Long)]

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream};
-use http::Uri;
 use jsonrpsee::Methods;
 use jsonrpsee::server::middleware::rpc::RpcServiceBuilder;
 use pool_service::{NotReady, Service};
@@ -25,7 +23,6 @@ use crate::layers::{
 use crate::limits::{CallCounters, Class, Holder, Memory, Turns};
 use crate::methods::{Admin, Dev, Eth, Info, Mine, Txpool};
 use crate::reply::Reply;
-use crate::ui::Dashboard;
 use crate::watch::Watchers;
 
 /// A longer message takes more than a slice to parse, so other tasks are moved off its thread.
@@ -44,7 +41,6 @@ pub struct Api {
     turns: Arc<Turns>,
     rate: RateLimit,
     watchers: Arc<Watchers>,
-    dashboard: Dashboard,
     /// Renders the Prometheus page.
     metrics: Box<dyn Fn() -> String + Send + Sync>,
 }
@@ -100,7 +96,6 @@ impl Api {
             .layer(Layer::of(ChainFallback(service.clone())))
             .service(Modules(methods));
         Arc::new(Self {
-            dashboard: Dashboard::new(service.clone()),
             service,
             limits,
             auth: watch::Sender::new(Arc::new(auth)),
@@ -117,7 +112,7 @@ impl Api {
     /// Samples the pool's size for the dashboard, and forgets the filters and the clients that have
     /// gone quiet. To be called once a second.
     pub fn tick(&self) {
-        self.dashboard.sample();
+        self.service.recent().note_size(self.service.counts());
         self.watchers.expire_filters();
         self.rate.forget_quiet_clients();
     }
@@ -195,10 +190,5 @@ impl Api {
         self.service.measure();
         metrics::gauge!("txpool_rpc_buffered_bytes").set(self.memory.used() as f64);
         (self.metrics)()
-    }
-
-    /// The type and the content of what `uri` names, if it is a part of the dashboard.
-    pub(crate) async fn dashboard_file(&self, uri: &Uri) -> Option<(&'static str, Bytes)> {
-        self.dashboard.file(uri).await
     }
 }

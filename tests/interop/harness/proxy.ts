@@ -23,6 +23,12 @@ export async function startProxy(node: Server) {
     delayMs: 0,
     /** Answers 502. */
     down: false,
+    /** Answers nothing until this is unset. */
+    hangs: false,
+    /** Answers 429. */
+    throttles: false,
+    /** Answers each call with an error in these words. */
+    quota: "",
     /** Leaves the transactions out of the blocks under this height. */
     stripsBelow: 0,
   };
@@ -31,6 +37,7 @@ export async function startProxy(node: Server) {
 
   async function answer(call: Call): Promise<Reply> {
     if (call.method === "eth_sendRawTransaction") submitted.push(call.params[0]);
+    if (faults.quota) return { id: call.id, error: { code: -32001, message: faults.quota } };
     const message = refusals.get(call.params[0]);
     if (message) return { id: call.id, error: { code: -32000, message } };
     const headers = { "content-type": "application/json" };
@@ -43,6 +50,8 @@ export async function startProxy(node: Server) {
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const body: Call | Call[] = JSON.parse(await text(request));
     await sleep(faults.delayMs);
+    while (faults.hangs && !response.closed) await sleep(50);
+    if (faults.throttles) return void response.writeHead(429).end("Too Many Requests");
     if (faults.down) throw new Error("down");
     const replies = [];
     for (const call of [body].flat()) replies.push(await answer(call));

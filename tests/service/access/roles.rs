@@ -18,7 +18,7 @@ const ROUTES: [(&str, Option<Role>); 6] = [
     ("/readyz", None),
     ("/metrics", Some(Role::Reader)),
     ("/ui", Some(Role::Reader)),
-    ("/ui/page.js", None),
+    ("/ui/main.js", None),
 ];
 const SUBSCRIPTIONS: [(&str, &str, Role); 4] = [
     ("eth_subscribe", "newHeads", Role::Wallet),
@@ -154,7 +154,7 @@ impl Scene {
             let calls = self.arguments().into_iter().map(|params| (method.name, params));
             text += &format!("{:?}", client.batch(calls).await);
         }
-        for path in ROUTES.map(|(path, _)| path).into_iter().chain(["/ui/data"]) {
+        for path in ROUTES.map(|(path, _)| path) {
             text += &client.get(path).await.text;
         }
         text.to_lowercase()

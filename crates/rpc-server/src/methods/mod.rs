@@ -8,6 +8,7 @@ mod listings;
 mod payments;
 mod pooled;
 mod send;
+mod survey;
 mod txpool;
 
 pub(crate) use self::admin::Admin;

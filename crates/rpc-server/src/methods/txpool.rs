@@ -7,16 +7,18 @@ use alloy_rpc_types_eth::Transaction;
 use async_trait::async_trait;
 use jsonrpsee::core::RpcResult;
 use jsonrpsee::{Extensions, PendingSubscriptionSink};
+use pool_core::Key;
 use pool_core::Reference;
 use pool_service::Service;
 use rpc_api::TxpoolApiServer;
 use rpc_api::types::{
     AccountStatus, BestOptions, ByNonce, BySender, Counts, EventFilter, EventPage, EventQuery,
-    Health, Page, Query, Sections, SendRequest, TxStatus,
+    Health, Overview, Page, Query, Sections, SendRequest, StuckPage, StuckQuery, TxStatus,
 };
 
 use super::listings::Listings;
 use super::payments;
+use super::survey;
 use crate::call::Call;
 use crate::config::Limits;
 use crate::render::Style;
@@ -98,6 +100,22 @@ impl TxpoolApiServer for Txpool {
     async fn account_status(&self, address: Address) -> RpcResult<AccountStatus> {
         let status = self.service.account_status(address).await.map_err(error::unreadable)?;
         Ok(describe::account(address, status))
+    }
+
+    async fn nonce_status(&self, address: Address, nonce: U64) -> RpcResult<Vec<TxStatus>> {
+        let versions = self.service.versions(Key::new(address, nonce.to())).into_iter();
+        let status =
+            |hash| Some(describe::transaction(hash, self.service.transaction_status(&hash)?));
+        Ok(versions.filter_map(status).collect())
+    }
+
+    async fn stuck(&self, ext: &Extensions, query: Option<StuckQuery>) -> RpcResult<StuckPage> {
+        let call = Call::of(ext);
+        Ok(call.answer_with(survey::stuck(&self.service, call, query.unwrap_or_default()).await?))
+    }
+
+    async fn overview(&self) -> RpcResult<Overview> {
+        Ok(survey::overview(&self.service).await)
     }
 
     async fn query(&self, ext: &Extensions, query: Option<Query>) -> RpcResult<Page> {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, Uri, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use rpc_api::{NoRoom, Role};
@@ -46,7 +46,7 @@ pub(super) async fn route(
         },
         Method::GET | Method::HEAD => {
             peer.holder.stop_waiting(Direction::Inbound);
-            Box::pin(get(&port, caller.as_deref().map_err(|why| *why), path, request.uri())).await
+            Box::pin(get(&port, caller.as_deref().map_err(|why| *why), path)).await
         }
         Method::OPTIONS => Response::default(),
         _ => {
@@ -85,7 +85,7 @@ fn reader(caller: Result<&Caller, Denied>) -> Result<&Caller, Response> {
     }
 }
 
-async fn get(port: &Port, caller: Result<&Caller, Denied>, path: &str, uri: &Uri) -> Response {
+async fn get(port: &Port, caller: Result<&Caller, Denied>, path: &str) -> Response {
     let (api, reader) = (&port.api, reader(caller));
     match (path, reader) {
         ("/", _) => Response::default(),
@@ -102,13 +102,12 @@ async fn get(port: &Port, caller: Result<&Caller, Denied>, path: &str, uri: &Uri
             caller.turns.take().await;
             page(caller, "text/plain; version=0.0.4", api.metrics_page().into())
         }
-        ("/metrics" | "/ui/data", Err(refusal)) => refusal,
+        ("/metrics", Err(refusal)) => refusal,
         (_, reader) => {
-            let uri = if path == uri.path() { uri } else { &path.parse().unwrap_or_default() };
-            let Some((content_type, bytes)) = api.dashboard_file(uri).await else {
+            let Some((content_type, content)) = ui::file(path) else {
                 return text(StatusCode::NOT_FOUND, "not found");
             };
-            let mut response = typed(content_type, Body::Whole(bytes));
+            let mut response = typed(content_type, Body::Whole(content.into()));
             response.headers_mut().extend(ui::HEADERS);
             // The files hold no data. So the page is also the body of its own refusal, and can ask
             // for a key.

@@ -1,22 +1,7 @@
-//! The dashboard at `/ui`.
-//!
-//! The page asks for `/ui/data` once a second, and that has the same size whatever the pool holds.
-//! Charts are drawn here, so the page needs no library, and has a past as soon as it opens.
+//! The dashboard at `/ui`: files that hold no data, of a page that reads through the public API.
 
-mod charts;
-
-use std::sync::Arc;
-
-use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderName, HeaderValue, Uri};
-use pool_service::Service;
-use serde_json::json;
-
-use crate::describe;
-use crate::render::Json;
-
-const LISTED_ACCOUNTS: usize = 20;
+use http::{HeaderName, HeaderValue};
 
 pub(crate) const HEADERS: [(HeaderName, HeaderValue); 3] = [
     (
@@ -27,47 +12,41 @@ pub(crate) const HEADERS: [(HeaderName, HeaderValue); 3] = [
     (CACHE_CONTROL, HeaderValue::from_static("no-cache")),
 ];
 
-pub(crate) struct Dashboard {
-    service: Arc<Service>,
+macro_rules! files {
+    ($($name:literal,)*) => { [$((concat!("/", $name), include_str!($name)),)*] };
 }
 
-impl Dashboard {
-    pub(crate) fn new(service: Arc<Service>) -> Self {
-        Self { service }
-    }
+const SCRIPTS: &[(&str, &str)] = &files![
+    "api.js",
+    "charts.js",
+    "dom.js",
+    "format.js",
+    "header.js",
+    "main.js",
+    "parts.js",
+    "reasons.js",
+    "routes.js",
+    "views/account.js",
+    "views/key.js",
+    "views/overview.js",
+    "views/pool.js",
+    "views/stuck.js",
+    "views/transaction.js",
+    "views/upstreams.js",
+    "views/versions.js",
+];
 
-    /// Adds the pool's size to the history.
-    pub(crate) fn sample(&self) {
-        self.service.recent().note_size(self.service.counts());
-    }
-
-    /// The type and the content of what `uri` names, if it is a part of the dashboard.
-    pub(crate) async fn file(&self, uri: &Uri) -> Option<(&'static str, Bytes)> {
-        Some(match uri.path() {
-            "/ui" | "/ui/" => ("text/html; charset=utf-8", include_str!("page.html").into()),
-            "/ui/page.css" => ("text/css; charset=utf-8", include_str!("page.css").into()),
-            "/ui/page.js" => ("text/javascript; charset=utf-8", include_str!("page.js").into()),
-            "/ui/data" => {
-                let width =
-                    uri.query().and_then(|query| query.strip_prefix("width=")?.parse().ok());
-                ("application/json", self.data(width.unwrap_or(600)).await.0.into())
-            }
-            _ => return None,
-        })
-    }
-
-    async fn data(&self, chart_width: u32) -> Json {
-        let (survey, recent) = (self.service.survey().await, self.service.recent());
-        let stuck = self.service.stuck(None, LISTED_ACCOUNTS).await.accounts.into_iter();
-        let stuck = stuck.map(|(stuck, status)| describe::account(stuck.address, status));
-        let events = recent.events().into_iter().map(|it| describe::event(&it));
-        Json::of(&json!({
-            "health": describe::health(&self.service),
-            "historyChart": charts::history(&recent.sizes(), chart_width),
-            "feeChart": charts::fees(&survey.fee_caps, self.service.head().fees.base, chart_width),
-            "stuckCount": survey.stuck.len(),
-            "stuck": stuck.collect::<Vec<_>>(),
-            "events": events.collect::<Vec<_>>(),
-        }))
+/// The type and the content of what `path` names, if it is a part of the dashboard.
+pub(crate) fn file(path: &str) -> Option<(&'static str, &'static str)> {
+    let path = path.strip_prefix("/ui")?;
+    match path.split('/').collect::<Vec<_>>()[..] {
+        [""] | ["", "" | "pool" | "stuck" | "upstreams" | "search"] | ["", "account" | "tx", _] => {
+            Some(("text/html; charset=utf-8", include_str!("index.html")))
+        }
+        ["", "page.css"] => Some(("text/css; charset=utf-8", include_str!("page.css"))),
+        _ => {
+            let (_, script) = SCRIPTS.iter().find(|(name, _)| *name == path)?;
+            Some(("text/javascript; charset=utf-8", script))
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The commands that are clients of a running service.
 
+mod explain;
 mod input;
 mod lookup;
 mod output;
@@ -41,6 +42,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         client: Client,
     },
+    /// List the stuck accounts, oldest first
+    Stuck(Client),
     /// Print each change of state as it happens
     Watch {
         #[command(flatten)]
@@ -144,15 +147,11 @@ impl Command {
             Self::Status(client) => {
                 client.show(async |it| it.health().await, report::health).await?.ready
             }
-            Self::Tx { hash, client } => {
-                let status =
-                    client.show(async |it| lookup::status(it, hash).await, report::transaction);
-                status.await?.is_some()
-            }
+            Self::Tx { hash, client } => explain::transaction(&client, hash).await?,
             Self::Account { address, client } => {
-                client.show(async |it| it.account_status(address).await, report::account).await?;
-                true
+                explain::account(&client, address).await.map(|()| true)?
             }
+            Self::Stuck(client) => explain::stuck(&client).await.map(|()| true)?,
             Self::Watch { filter, client } => return Err(watch(&client, filter.into()).await),
             Self::Send { raw, client } => transfer::send(raw, &client).await?,
             Self::Remove { target, admin_port, mut client } => {

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use rpc_api::types::{AccountStatus, Event, Gap, Health, Removals, TxState, TxStatus};
 use rpc_api::units::{amount, gwei};
 
-fn fees(fee_cap: U128, tip: U128, blob_fee_cap: Option<U128>) -> String {
+pub(super) fn fees(fee_cap: U128, tip: U128, blob_fee_cap: Option<U128>) -> String {
     let blob = blob_fee_cap.map(|cap| format!(", blob fee cap {}", gwei(cap)));
     format!("fee cap {}, tip {}{}", gwei(fee_cap), gwei(tip), blob.unwrap_or_default())
 }
@@ -19,7 +19,7 @@ fn utc(unix_seconds: U64) -> impl Display {
     humantime::format_rfc3339(std::time::UNIX_EPOCH + since_epoch)
 }
 
-fn row(label: &str, value: impl Display) -> String {
+pub(super) fn row(label: &str, value: impl Display) -> String {
     format!("{label:<12}{value}")
 }
 
@@ -54,7 +54,7 @@ pub(super) fn health(health: &Health) -> Vec<String> {
     rows
 }
 
-fn state(state: &TxState) -> String {
+pub(super) fn state(state: &TxState) -> String {
     let mut words = state.state.to_string();
     words.extend(state.block_number.map(|block| format!(" in block {block}")));
     words.extend(state.replaced_by.map(|hash| format!(" by {hash}")));
@@ -110,7 +110,12 @@ pub(super) fn account(status: &AccountStatus) -> Vec<String> {
     }));
     let later = status.obstacles.iter().skip(1).filter(|it| it.hash.is_some());
     rows.extend(later.map(|it| row("Also", format!("{}: {}", it.reason, it.message))));
-    rows.extend(status.replacement.map(|it| {
+    rows.extend(advice(status));
+    rows
+}
+
+pub(super) fn advice(status: &AccountStatus) -> Vec<String> {
+    let mut rows = Vec::from_iter(status.replacement.map(|it| {
         let fees = fees(it.min_fee_cap, it.min_tip, it.min_blob_fee_cap);
         row("To replace", format!("nonce {}, {fees}", it.nonce))
     }));
