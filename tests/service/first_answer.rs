@@ -169,7 +169,7 @@ async fn a_send_that_was_kept_despite_a_refusal_is_replaced_at_once_without_a_bu
 #[tokio::test]
 async fn nonces_that_went_straight_to_a_node_are_counted_and_are_no_gap() {
     let (chain, wallet) = (mock_chain(), funded(0));
-    let (daemon, [node]) = behind(&chain, "1s").await;
+    let (daemon, [node]) = behind(&chain, "1h").await;
     let raws = transfers(&wallet, 0..3);
     let address = json!(wallet.address());
     node.intercept(move |method, params| {
@@ -177,6 +177,10 @@ async fn nonces_that_went_straight_to_a_node_are_counted_and_are_no_gap() {
             .then(|| json!("0x2"))
     });
     assert_eq!(daemon.nonce(wallet.address()).await, 2);
+    refuse(&node, NO_FUNDS);
+    let refused = daemon.try_send(&sign(&wallet, priced(2, 200))).await;
+    assert_eq!(refused.unwrap_err().data["reason"], "upstream-refused");
+    refuse(&node, "");
     daemon.send(&raws[2]).await;
     assert_eq!(daemon.nonce(wallet.address()).await, 3);
     assert_eq!(daemon.call("txpool_accountStatus", [wallet.address()]).await["gaps"], json!([]));

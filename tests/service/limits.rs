@@ -76,6 +76,22 @@ async fn depth_replies_and_waiting_sends_are_bounded() {
 }
 
 #[tokio::test]
+async fn a_batch_that_waits_for_something_else_keeps_no_place_from_other_sends() {
+    let daemon = patient(&["--rpc.max-sends=2"]).await;
+    let raws = transfers(&funded(0), 0..4);
+    let methods =
+        ["eth_sendRawTransaction", "eth_sendRawTransaction", "eth_sendRawTransactionSync"];
+    let slow = daemon
+        .batch(methods.into_iter().zip(&raws).map(|(method, raw)| (method, json!([raw.bytes]))));
+    let (answers, ()) = tokio::join!(slow, async {
+        daemon.reaches(&raws[2], "pending").await;
+        daemon.send(&raws[3]).await;
+        daemon.mine().await;
+    });
+    assert!(answers.iter().all(Result::is_ok), "{answers:?}");
+}
+
+#[tokio::test]
 async fn connections_websockets_and_subscriptions_are_counted_apart() {
     let flags = ["--rpc.max-connections=3", "--ws.max-connections=1", "--rpc.max-subscriptions=1"];
     let daemon = patient(&flags).await;

@@ -12,7 +12,7 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::map::AddressMap;
 use alloy_primitives::{Address, TxHash};
 use itertools::Itertools;
-use pool_core::{Account, Origin, Refusal, Saved, Sidecar, Time, Tx};
+use pool_core::{Account, Key, Origin, Refusal, Saved, Sidecar, Time, Tx};
 use state_adapter::SourceError;
 
 use crate::blobs::Pin;
@@ -67,6 +67,8 @@ pub(crate) enum Need {
     Accounts { senders: Vec<Address>, at: Option<ReadAt>, has_fallback: bool },
     /// Call [`Admission::saw_tip`] with the nodes' newest block.
     Tip,
+    /// Call [`Admission::saw_node_nonce`] with the nodes' pending nonce of this sender, by this time.
+    NodeNonce(Address, Time),
     /// Call [`Admission::stored_blobs`] once these are verified and stored.
     Blobs(Arc<Tx>, Box<Sidecar>),
     /// Wait for the answer to an earlier send of the same sender.
@@ -117,6 +119,8 @@ pub(crate) struct Admission {
     second_look: SecondLook,
     /// A request waits for the nodes once, from the first time that it has to.
     deadline: Option<Time>,
+    /// The nodes' pending nonces of the senders that have a gap here; zero where none answered.
+    node_nonces: AddressMap<u64>,
     proposals: Vec<(usize, Proposal)>,
     /// Keep the sidecars on disk until the pool has a claim on them.
     pins: Vec<Pin>,
@@ -134,6 +138,7 @@ impl Admission {
             reads: 0,
             second_look: SecondLook::Done,
             deadline: None,
+            node_nonces: AddressMap::default(),
             proposals: Vec::new(),
             pins: Vec::new(),
         }
@@ -210,6 +215,10 @@ impl Admission {
         self.reading = tip.err().map(Err).or(self.reading.take());
     }
 
+    pub(crate) fn saw_node_nonce(&mut self, sender: Address, nonce: Option<u64>) {
+        self.node_nonces.insert(sender, nonce.unwrap_or(0));
+    }
+
     pub(crate) fn stored_blobs(&mut self, stored: Result<Pin, Rejected>) {
         match stored {
             Ok(pin) => self.pins.push(pin),
@@ -265,10 +274,14 @@ impl Admission {
             }
         };
         let wait = self.wait(conditions);
+        let follows_nodes = match &wait {
+            Some(wait) if !is_pooled => self.follows_nodes(key, account, wait, state)?,
+            _ => false,
+        };
         let reserves = wait.is_some() && !is_shared && {
             let follows =
                 state.pool.pool().last_reserved(&key.sender).is_some_and(|it| it + 1 == key.nonce);
-            waits(&state.pool, &tx, account, follows)
+            waits(&state.pool, &tx, account, follows || follows_nodes)
         };
         let is_behind_reserved = !reserves || state.pool.pool().is_reserved(key);
         if is_behind_reserved
@@ -308,6 +321,7 @@ impl Admission {
                 accepted,
                 is_current.then(|| state.sync.at_head().block),
                 wait.is_some(),
+                follows_nodes,
                 demands,
             );
             self.proposals.push((self.placed.len(), proposal));
@@ -424,6 +438,30 @@ impl Admission {
         let has_fallback = !matches!(self.second_look, SecondLook::Done)
             && senders.iter().all(|sender| state.pool.pool().account(sender).is_some());
         Stop::Needs(Need::Accounts { senders, at, has_fallback })
+    }
+
+    /// Whether the nodes hold the nonces before `key` that the pool lacks, as after sends that went elsewhere.
+    fn follows_nodes(
+        &mut self,
+        key: Key,
+        account: Account,
+        wait: &Wait,
+        state: &State,
+    ) -> Result<bool, Stop> {
+        let pool = state.pool.pool();
+        let previous = self.candidates[..self.placed.len()].last().and_then(|it| it.as_ref().ok());
+        let is_next = |nonce: u64| nonce.saturating_add(1) == key.nonce;
+        if key.nonce <= pool.next_nonce(&key.sender).unwrap_or(0).max(account.nonce)
+            || pool.last_reserved(&key.sender).is_some_and(is_next)
+            || previous.is_some_and(|it| it.tx.sender() == key.sender && is_next(it.tx.nonce()))
+        {
+            return Ok(false);
+        }
+        if let Some(held_below) = self.node_nonces.get(&key.sender) {
+            return Ok(key.nonce <= *held_below);
+        }
+        self.start_waiting(Some(wait));
+        Err(Stop::Needs(Need::NodeNonce(key.sender, wait.deadline)))
     }
 
     /// The wait that a send would have if it were reserved now.

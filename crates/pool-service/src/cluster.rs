@@ -110,6 +110,8 @@ pub(crate) enum Order {
     Add {
         basis: Basis,
         may_wait: bool,
+        /// Whether the nodes hold the nonces before it that the pool lacks.
+        follows_nodes: bool,
         demands: Option<Arc<Demands>>,
     },
     /// Replaces the transaction of this hash by a bump that it holds.
@@ -131,11 +133,12 @@ impl Proposal {
         accepted: Accepted,
         current: Option<BlockNumHash>,
         may_wait: bool,
+        follows_nodes: bool,
         demands: Option<Arc<Demands>>,
     ) -> Self {
         let height = current.unwrap_or(accepted.read_at.block).number;
         let basis = Basis { account: accepted.account, height, read_at: current.map(|it| it.hash) };
-        Self::new(Order::Add { basis, may_wait, demands }, accepted.saved.tx)
+        Self::new(Order::Add { basis, may_wait, follows_nodes, demands }, accepted.saved.tx)
     }
 
     pub(crate) fn with_blobs(self, network_form: Vec<u8>) -> Self {

@@ -277,10 +277,10 @@ impl Round<'_> {
             rules.by_hash(&hash).and_then(|_| rules.sender(key.sender)).filter(|own| own.local);
         let holder = match (&proposal.order, own, reservations.accepted(key, hash)) {
             (Order::Add { .. }, _, Some(_)) => return Ok(Judgement::Nothing(Verdict::Reserved)),
-            (&Order::Add { basis, may_wait, .. }, own, None) => {
+            (&Order::Add { basis, may_wait, follows_nodes, .. }, own, None) => {
                 let last = self.trial.last_reserved(&key.sender);
                 let follows = last.is_some_and(|last| last + 1 == key.nonce);
-                let reserves = may_wait && waits(pool, tx, basis.account, follows);
+                let reserves = may_wait && waits(pool, tx, basis.account, follows || follows_nodes);
                 let is_behind = last.is_some() && (!reserves || self.trial.is_reserved(key));
                 if own.is_none() && (is_behind || self.blocked.contains(&key.sender)) {
                     self.blocked.insert(key.sender);

@@ -95,7 +95,8 @@ pub(crate) struct Reservations {
 
 /// Whether a send waits for the nodes: if it could be mined next, or follows one that they have taken or
 /// are being asked about. Bytes that a node may have seen before never wait, since they may be live.
-pub(crate) fn waits(pool: &TrackedPool, tx: &Tx, account: Account, follows_reserved: bool) -> bool {
+/// `follows_others` tells that it follows a reserved one, or ones that only the nodes hold.
+pub(crate) fn waits(pool: &TrackedPool, tx: &Tx, account: Account, follows_others: bool) -> bool {
     let rules = pool.pool();
     let next_to_mine = rules.account(&tx.sender()).map_or(0, |copy| copy.nonce).max(account.nonce);
     let follows_taken = || {
@@ -105,7 +106,7 @@ pub(crate) fn waits(pool: &TrackedPool, tx: &Tx, account: Account, follows_reser
                 && (origin == Origin::Mirror || pool.deliveries().is_accepted(&tx.hash()))
         })
     };
-    (tx.nonce() == next_to_mine || follows_reserved || follows_taken())
+    (tx.nonce() == next_to_mine || follows_others || follows_taken())
         && rules.head().fees.are_met_by(tx)
         && !pool.has_seen(&tx.hash())
 }

@@ -39,29 +39,32 @@ pub struct Sends<'a> {
     context: &'a Context,
     admission: Admission,
     started: Instant,
-    _permits: Option<SemaphorePermit<'a>>,
+    places: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Sends<'a> {
     /// Does all the work on a client's raw transactions that needs neither an account nor the lock.
     pub(crate) async fn check(context: &'a Arc<Context>, raws: Vec<Vec<u8>>) -> Self {
         let started = Instant::now();
-        let permits = context.send_permits().try_acquire_many(raws.len() as u32).ok();
+        let mut places = context.send_permits().try_acquire_many(raws.len() as u32).ok();
         let busy = |_| Err(Rejected { hash: None, error: SendError::Busy });
-        let candidates = match permits {
+        let candidates: Vec<_> = match places {
             Some(_) => check_all(context, raws).await,
             None => raws.iter().map(busy).collect(),
         };
-        Self {
-            context,
-            admission: Admission::new(Origin::Rpc, candidates),
-            started,
-            _permits: permits,
-        }
+        let refused = candidates.iter().filter(|candidate| candidate.is_err()).count();
+        drop(places.as_mut().map(|places| places.split(refused)));
+        Self { context, admission: Admission::new(Origin::Rpc, candidates), started, places }
     }
 
     pub(crate) const fn admission_mut(&mut self) -> &mut Admission {
         &mut self.admission
+    }
+
+    /// Stops counting against the limit on sends under way. Call it before waiting for anything else, or
+    /// a few slow batches would shut out every sender.
+    pub fn release_places(&mut self) {
+        self.places = None;
     }
 
     /// Admits the next `count`. Reads show them from here on.
@@ -177,6 +180,15 @@ async fn supply(context: &Context, admission: &mut Admission, need: Need) {
                 let _ = timeout(HEAD_WAIT, applied).await;
             }
             admission.saw_tip(tip);
+        }
+        Need::NodeNonce(sender, deadline) => {
+            let at = context.read(|state| state.sync.at_head().block);
+            let nonce = tokio::select! {
+                biased;
+                nonce = context.source().pending_nonce(sender, at) => nonce,
+                () = context.sleep_until(Some(deadline)) => None,
+            };
+            admission.saw_node_nonce(sender, nonce);
         }
         Need::Blobs(tx, sidecar) => {
             let (hash, rules) = (tx.hash(), context.head().rules);

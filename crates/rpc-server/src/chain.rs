@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::TxHash;
 use parking_lot::Mutex;
 use pool_service::Service;
 use rpc_api::{Meter, NoRoom, RpcError};
@@ -44,6 +45,12 @@ pub(crate) async fn forward(
         Class::Wallet => call.caller.turns.short_read(&call.caller.holder).await,
         _ => None,
     };
+    // Another replica may have just taken a transaction that this call names.
+    if service.source().hides_unmined()
+        && params.is_some_and(|it| it.get().len() > 2 * size_of::<TxHash>())
+    {
+        service.catch_up_with_cluster().await.map_err(error::cluster_down)?;
+    }
     let metered = Arc::new(Metered {
         charge: Some(call.caller.charge(call.class)).into(),
         refused: Notify::new(),

@@ -66,6 +66,11 @@ pub trait ChainSource: Send + Sync + 'static {
         false
     }
 
+    /// Whether some of its nodes must not hear of a transaction before it is mined.
+    fn hides_unmined(&self) -> bool {
+        false
+    }
+
     /// Why the head that this source delivers cannot be relied on now, if it cannot.
     fn health(&self) -> Result<(), String> {
         Ok(())

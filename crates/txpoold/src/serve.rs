@@ -60,7 +60,7 @@ pub(crate) async fn serve(settings: Settings, matches: ArgMatches) -> Result<(),
             let service = Arc::downgrade(&service);
             upstreams.keep_private(Box::new(move |hash| {
                 let service = service.upgrade()?;
-                if service.is_held_back(hash) {
+                if service.is_held_back(hash) || service.is_reserved(hash) {
                     return Some(false);
                 }
                 let status = service.transaction_status(hash)?;

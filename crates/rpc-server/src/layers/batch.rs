@@ -137,6 +137,9 @@ impl Batches {
         while !answers.is_full
             && let Some(step) = steps.next()
         {
+            if !matches!(step, Step::Send) {
+                sends.iter_mut().for_each(|sends| sends.release_places());
+            }
             match step {
                 Step::Send => {
                     let mut count = 1;

@@ -27,8 +27,11 @@ pub(crate) struct Budget {
 impl Middleware for Budget {
     async fn call<S: Calls>(&self, request: Request<'_>, next: &S) -> Answer {
         let call = Call::of(&request.extensions).clone();
-        // A send's one long string is charged with its request, and its reader takes nothing nested.
-        let params = request.params.as_deref().filter(|_| !call.is(|it| it.cost == Cost::Send));
+        // A plain send's one long string is charged with its request, and its reader takes nothing nested.
+        let is_plain_send = |params: &RawValue| {
+            call.is(|it| it.cost == Cost::Send) && params.get().starts_with("[\"")
+        };
+        let params = request.params.as_deref().filter(|params| !is_plain_send(params));
         let shape = params.map(Shape::of).unwrap_or_default();
         if shape.depth > self.depth {
             let why = "the arguments are nested too deeply (--rpc.json-depth)";

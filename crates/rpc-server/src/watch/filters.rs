@@ -1,7 +1,7 @@
 //! Polling filters, for clients that have only HTTP.
 //!
-//! A notice leaves its filter for good only with a reply that is written. One that does not fit a
-//! poll, or whose reply is given up, waits in the filter's backlog for the next.
+//! A notice leaves its filter for good only once its reply's last chunk goes to the socket. One that
+//! does not fit a poll, or whose reply is given up before that, waits in the filter's backlog for the next.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use alloy_primitives::U128;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rpc_api::types::ErrorData;
-use rpc_api::{Role, RpcError};
+use rpc_api::{NoRoom, Role, RpcError};
 
 use super::feed::Feed;
 use super::notices::Notices;
@@ -36,19 +36,29 @@ pub(super) struct Filter {
     _place: Place,
 }
 
+/// With its place in the filter's stream.
+type Notice = (u64, Bytes);
+
 struct Backlog {
-    notices: VecDeque<Bytes>,
+    notices: VecDeque<Notice>,
+    next_place: u64,
     /// For the feed, and for the notices.
     charge: Charge,
     feed_size: usize,
 }
 
 impl Backlog {
+    fn extend(&mut self, notices: Vec<Bytes>) {
+        let first = self.next_place;
+        self.next_place += notices.len() as u64;
+        self.notices.extend((first..).zip(notices));
+    }
+
     /// Charges for what it now holds. Returns whether there was room.
     fn settle(&mut self) -> bool {
         self.notices.shrink_to_fit();
         // The notices keep the buffers of their bursts alive.
-        let sizes = self.notices.iter().map(|notice| notice.len() + size_of::<Bytes>());
+        let sizes = self.notices.iter().map(|(_, notice)| notice.len() + size_of::<Notice>());
         let held = if self.notices.is_empty() { 0 } else { 2 * sizes.sum::<usize>() + CHUNK_SIZE };
         let has_room = self.charge.grow_to(self.feed_size + held).is_ok();
         self.charge.set(self.feed_size + held);
@@ -58,7 +68,8 @@ impl Backlog {
 
 impl Filter {
     pub(super) fn new(holder: Arc<Holder>, feed: Feed, charge: Charge, place: Place) -> Self {
-        let backlog = Backlog { notices: VecDeque::new(), feed_size: charge.bytes(), charge };
+        let backlog =
+            Backlog { notices: VecDeque::new(), next_place: 0, feed_size: charge.bytes(), charge };
         let (role, logs) = (feed.role(), feed.log_filter());
         Self { holder, role, logs, feed: feed.into(), backlog: backlog.into(), _place: place }
     }
@@ -84,14 +95,18 @@ impl Filter {
                     }
                     let burst = notices.into_burst();
                     debt += burst.work();
-                    self.backlog.lock().notices.extend(burst.notices);
+                    self.backlog.lock().extend(burst.notices);
                     if debt >= Burst::WORK_PER_TURN {
                         debt = 0;
+                        // A block's logs come in one burst, which must not wait uncharged.
+                        if !self.backlog.lock().settle() {
+                            return Err(error::no_room(NoRoom));
+                        }
                         call.caller.turns.take().await;
                     }
                     continue;
                 };
-                let len = reply.len() + notice.len() + 2;
+                let len = reply.len() + notice.1.len() + 2;
                 // Until the reply is written, each notice is held both there and in `taken`.
                 let fits = call.check_room(len).and_then(|()| {
                     let size = (3 * len.saturating_sub(SHORT_POLL)).next_multiple_of(CHUNK_SIZE);
@@ -101,7 +116,7 @@ impl Filter {
                 if reply.tail.len() >= CHUNK_SIZE {
                     reply.seal();
                 }
-                reply.tail.raw(if taken.notices.is_empty() { "" } else { "," }).raw(&notice);
+                reply.tail.raw(if taken.notices.is_empty() { "" } else { "," }).raw(&notice.1);
                 taken.notices.push(notice);
             }
             Ok(())
@@ -121,7 +136,7 @@ impl Filter {
 /// The notices of one poll. Unless they are delivered, they go back to the filter.
 struct Taken {
     filter: Arc<Filter>,
-    notices: Vec<Bytes>,
+    notices: Vec<Notice>,
 }
 
 impl Attachment for Taken {
@@ -133,7 +148,11 @@ impl Attachment for Taken {
 impl Drop for Taken {
     fn drop(&mut self) {
         let mut backlog = self.filter.backlog.lock();
-        self.notices.drain(..).rev().for_each(|notice| backlog.notices.push_front(notice));
+        if !self.notices.is_empty() {
+            // The polls of one batch are given up in any order.
+            backlog.notices.extend(self.notices.drain(..));
+            backlog.notices.make_contiguous().sort_by_key(|(place, _)| *place);
+        }
         if !backlog.settle() {
             // Its next poll is told that it is gone.
             self.filter.holder.cut("memory");

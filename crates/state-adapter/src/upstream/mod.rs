@@ -297,6 +297,10 @@ impl ChainSource for Upstreams {
         self.recent.read().holds(block) == Some(false)
     }
 
+    fn hides_unmined(&self) -> bool {
+        self.private.is_needed()
+    }
+
     fn health(&self) -> Result<(), String> {
         let nodes = self.followed();
         let block_time = nodes.iter().filter_map(|node| node.view().block_time).min();

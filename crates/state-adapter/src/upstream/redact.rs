@@ -4,6 +4,7 @@
 //! messages. So all text from an upstream or from a library passes through [`Secrets::scrub`].
 //! That hides the values of its headers too, and its host, since wallets see these messages.
 
+use alloy_primitives::Address;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::HeaderMap;
@@ -62,6 +63,8 @@ impl Secrets {
     pub(super) fn scrub_data(&self, text: &str) -> Option<String> {
         let lower = text.to_ascii_lowercase();
         let found = self.anywhere.iter().filter(|s| s.len() >= DISTINCTIVE && lower.contains(*s));
+        // A relay's URL may name a refund address, which is in that account's receipts too.
+        let found = found.filter(|s| !(s.starts_with("0x") && s.parse::<Address>().is_ok()));
         found.fold(None, |masked: Option<String>, secret| {
             Some(mask(masked.as_deref().unwrap_or(text), secret))
         })
@@ -122,5 +125,9 @@ mod tests {
             "[redacted], [redacted], [redacted], x[redacted], [redacted]: eth_call cannot run"
         );
         assert_eq!(secrets.scrub_data(r#"{"chain":"eth"}"#), None);
+
+        let address = Address::repeat_byte(7).to_string();
+        let relay = format!("https://relay.example/?refund={address}").parse().unwrap();
+        assert_eq!(Secrets::of(&relay, None, &HeaderMap::new()).scrub_data(&address), None);
     }
 }

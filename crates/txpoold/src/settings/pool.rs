@@ -50,7 +50,7 @@ pub(super) struct PoolSettings {
     #[arg(long = "txpool.locallifetime", value_name = "DURATION", default_value = "0", value_parser = duration)]
     local_lifetime: Duration,
     /// The bytes of mined transactions that may wait for finality; past that, new ones are refused
-    #[arg(long = "txpool.unfinalcap", value_name = "SIZE", default_value = "4GiB", value_parser = size)]
+    #[arg(long = "txpool.unfinalcap", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub(super) unfinal_cap: usize,
     /// How many final outcomes to remember of locals, of remotes and of mirrored transactions, and how many events
     #[arg(long = "txpool.history", value_name = "N", default_value = "100000", value_parser = number::<usize>)]
