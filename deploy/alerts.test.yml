@@ -27,3 +27,21 @@ tests:
           - exp_labels: { severity: critical, instance: stopped }
             exp_annotations:
               summary: "A transaction on stopped has waited over half an hour for a block"
+  - name: a webhook alerts once it is five minutes behind, and when it has missed events
+    interval: 1m
+    input_series:
+      - { series: 'txpool_webhook_lag_seconds{instance="a"}', values: 0+60x7 0 }
+      - { series: 'txpool_webhook_missed_total{instance="a"}', values: 0+0x7 42 }
+    alert_rule_test:
+      - { alertname: TxpooldWebhookLags, eval_time: 5m }
+      - alertname: TxpooldWebhookLags
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "The webhook of a is over five minutes behind" }
+      - { alertname: TxpooldWebhookMissedEvents, eval_time: 7m }
+      - alertname: TxpooldWebhookMissedEvents
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "Events of a fell off the history undelivered" }
