@@ -31,15 +31,23 @@ const STATE_KEPT: u64 = 32;
 
 type Answer = Result<Box<RawValue>, RpcError>;
 
-/// Whether a method of this name would sign or send, or manage a node or its keys.
+/// Whether a method of this name would sign or send, or manage a node, its chain or its keys.
 pub fn is_unsafe_to_pass(method: &str) -> bool {
-    const NAMESPACES: &[&str] = &["account_", "admin_", "engine_", "personal_", "wallet_"];
-    const VERBS: &[&str] = &["sign", "send", "submit", "broadcast", "publish", "cancel"];
+    const NAMESPACES: &[&str] =
+        &["account", "admin", "anvil", "engine", "evm", "hardhat", "miner", "personal", "wallet"];
+    /// Anywhere in a name.
+    const SENDING: &[&str] = &["sign", "send", "submit", "broadcast", "publish", "cancel"];
     const NOUNS: &[&str] = &["signer", "signature", "sender"];
-    let name = method.to_ascii_lowercase();
-    let without_nouns = NOUNS.iter().fold(name, |name, noun| name.replace(noun, " "));
-    NAMESPACES.iter().any(|namespace| without_nouns.starts_with(namespace))
-        || VERBS.iter().any(|verb| without_nouns.contains(verb))
+    /// As the first word after the namespace, as in `debug_setHead`.
+    const MANAGING: &[&str] =
+        &["set", "start", "stop", "write", "reset", "clear", "remove", "propose", "discard"];
+    let (namespace, name) = method.split_once('_').unwrap_or(("", method));
+    let first_word = name.split(|it: char| !it.is_ascii_lowercase()).next().unwrap_or(name);
+    let without_nouns =
+        NOUNS.iter().fold(method.to_ascii_lowercase(), |name, noun| name.replace(noun, " "));
+    NAMESPACES.iter().any(|it| it.eq_ignore_ascii_case(namespace))
+        || MANAGING.contains(&first_word)
+        || SENDING.iter().any(|verb| without_nouns.contains(verb))
 }
 
 impl Upstreams {
@@ -189,7 +197,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn methods_that_sign_or_send_are_told_from_reads() {
+    fn methods_that_sign_send_or_administer_are_told_from_reads() {
         for method in [
             "eth_sign",
             "eth_signTypedData_v4",
@@ -200,12 +208,22 @@ mod tests {
             "eth_cancelPrivateTransaction",
             "personal_unlockAccount",
             "admin_addPeer",
+            "debug_setHead",
+            "debug_writeMemProfile",
+            "miner_stop",
+            "clique_propose",
+            "anvil_impersonateAccount",
+            "evm_revert",
         ] {
             assert!(is_unsafe_to_pass(method), "{method}");
         }
-        for method in
-            ["debug_traceTransaction", "clique_getSigners", "ots_getTransactionBySenderAndNonce"]
-        {
+        for method in [
+            "debug_traceTransaction",
+            "clique_getSigners",
+            "zkevm_batchNumber",
+            "debug_storageRangeAt",
+            "ots_getTransactionBySenderAndNonce",
+        ] {
             assert!(!is_unsafe_to_pass(method), "{method}");
         }
     }
