@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::call::Call;
 use crate::error;
-use crate::limits::{Charge, Class};
+use crate::limits::Charge;
 use crate::render::{CHUNK_SIZE, Json};
 use crate::reply::{Answer, Reply};
 
@@ -41,10 +41,8 @@ pub(crate) async fn forward(
     method: &str,
     params: Option<&RawValue>,
 ) -> Answer {
-    let _slot = match call.class {
-        Class::Wallet => call.caller.turns.short_read(&call.caller.holder).await,
-        _ => None,
-    };
+    let slot = call.caller.turns.read(call.class, &call.caller.holder).await;
+    let _slot = slot.map_err(|_| error::over_limit("reads", "they wait for the upstreams"))?;
     // Another replica may have just taken a transaction that this call names.
     if service.source().hides_unmined()
         && params.is_some_and(|it| it.get().len() > 2 * size_of::<TxHash>())

@@ -141,7 +141,17 @@ pub(crate) fn internal(cause: impl ToString) -> RpcError {
 
 /// Too many of `what`, which `flag` bounds.
 pub(crate) fn over_limit(what: &str, flag: &str) -> RpcError {
-    let message = format!("too many {what} ({flag}); retry shortly");
+    busy(format!("too many {what} ({flag}); retry shortly"))
+}
+
+/// Waiting would not help such a batch, so the message does not advise it.
+pub(crate) fn batch_over_rate(calls: u32, rate: u32, flag: &str) -> RpcError {
+    busy(format!(
+        "a batch of {calls} calls is over the limit of {rate} a second ({flag}); send smaller batches"
+    ))
+}
+
+fn busy(message: String) -> RpcError {
     ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(ErrorData::new("busy")))
 }
 

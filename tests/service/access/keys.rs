@@ -2,6 +2,7 @@
 
 use http::Request;
 use serde_json::json;
+use tokio::task::JoinSet;
 
 use super::{key, key_of_each_role, secret, sha256};
 use crate::harness::*;
@@ -121,6 +122,32 @@ async fn rates_and_metrics_go_by_key_or_else_by_the_address_that_a_trusted_proxy
     assert_eq!(calls(r#"address="192.0.2.2""#).await, Some(1.0));
     assert_eq!(calls(r#"address="192.0.2.3""#).await, None);
     until("its own rate", async || batch(1000).await.is_err_and(|it| it.code == -32005)).await;
+    let never = usual.batch(vec![("eth_chainId", json!([])); 2]).await.remove(0).unwrap_err();
+    assert!(never.message.ends_with("1 a second (--rpc.rate-limit); send smaller batches"));
+}
+
+#[tokio::test]
+async fn one_client_cannot_take_all_of_an_upstreams_slots_with_many_connections() {
+    let node = MockNode::start(&mock_chain()).await;
+    let daemon = Setup::new().behind(&node).with_keys(key_of_each_role()).start().await;
+    node.set(|faults| {
+        faults.holds_replies_to = Some("0xdeadbeef");
+        faults.scripted =
+            vec![("eth_estimateGas", Ok(json!("0x1"))), ("eth_call", Ok(json!("0x1")))];
+    });
+    let mut greedy = JoinSet::new();
+    for (method, alone) in [("eth_estimateGas", 64), ("eth_call", 32)] {
+        for connection in 0..40 {
+            let stranger = Client::new(&daemon.url);
+            let input = move |call| format!("0xdeadbeef{connection:02x}{call:02x}");
+            let calls: Vec<_> = (0..8).map(|n| (method, json!([{ "input": input(n) }]))).collect();
+            greedy.spawn(async move { stranger.batch(calls).await });
+        }
+        until("a lone client's slots", async || node.count(method) >= alone).await;
+        assert_eq!(daemon.with_key("wallet").call(method, [json!({})]).await, "0x1");
+    }
+    node.set(|faults| faults.holds_replies_to = None);
+    assert!(greedy.join_all().await.iter().flatten().all(Result::is_ok));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use governor::{DefaultKeyedRateLimiter, InsufficientCapacity, Quota, RateLimiter};
 use jsonrpsee::Extensions;
 use jsonrpsee::server::middleware::rpc::Batch;
 use jsonrpsee::types::Request;
@@ -36,11 +36,14 @@ impl RateLimit {
         let key = caller.grant.key.as_deref();
         let (verdict, limit) = match (caller.access, key.and_then(|it| it.rate.as_ref()), &self.0) {
             (Access::Admin, ..) | (_, None, None) => return Ok(()),
-            (_, Some(own), _) => (own.check_n(calls), "its `rate`"),
+            (_, Some(own), _) => (own.check_n(calls), "the key's `rate`"),
             (_, None, Some(all)) => (all.check_key_n(caller.client(), calls), "--rpc.rate-limit"),
         };
         match verdict {
             Ok(Ok(())) => Ok(()),
+            Err(InsufficientCapacity(rate)) => {
+                Err(error::batch_over_rate(calls.get(), rate, limit))
+            }
             _ if key.is_some() => Err(error::over_limit("calls with this key", limit)),
             _ => Err(error::over_limit("calls from this address", limit)),
         }

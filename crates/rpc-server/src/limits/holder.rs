@@ -101,7 +101,7 @@ impl Holder {
         Arc::new(Self { client, shared: self.shared.clone() })
     }
 
-    /// See [`Turns::short_read`](super::Turns::short_read).
+    /// See [`Turns::read`](super::Turns::read).
     pub(super) fn short_reads(&self) -> &Semaphore {
         &self.shared.short_reads
     }

@@ -8,6 +8,7 @@ mod counters;
 mod holder;
 mod memory;
 mod places;
+mod shares;
 mod turns;
 
 pub(crate) use self::counters::CallCounters;

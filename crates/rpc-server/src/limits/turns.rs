@@ -8,16 +8,31 @@ use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::ready;
+use std::time::Duration;
 
 use futures_util::future::poll_fn;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::error::Elapsed;
+use tokio::time::timeout;
 use tokio_util::sync::PollSemaphore;
 
 use super::holder::{Holder, OWN_SHORT_READS};
 use super::memory::Class;
+use super::shares::Shares;
 
-/// Half of the slots that an upstream has for short reads.
-const SHARED_SHORT_READS: usize = 32;
+/// What one client can have at the upstreams: half of the slots that each has for that kind.
+const CLIENT_SHORT_READS: usize = 64;
+const CLIENT_LONG_READS: usize = 32;
+/// Half of a client's, so that one connection leaves room for the others behind a proxy.
+const SHARED_SHORT_READS: usize = CLIENT_SHORT_READS / 2;
+/// A read that has found no slot at the upstreams in this time is shed.
+const SLOT_WAIT: Duration = Duration::from_secs(15);
+
+/// Lets one read go to the chain, until it is dropped.
+pub(crate) struct ReadSlot<'a> {
+    _of_connection: Option<SemaphorePermit<'a>>,
+    _of_client: Option<OwnedSemaphorePermit>,
+}
 
 pub(crate) struct Turns {
     slices: Semaphore,
@@ -26,6 +41,8 @@ pub(crate) struct Turns {
     short_reads: Semaphore,
     /// How many permits a short read takes: of its connection's own, and of the shared ones.
     read_weight: [u32; 2],
+    /// The upstreams' slots: for short reads, and for the others. An embedded chain has none.
+    upstream: Option<[Shares; 2]>,
 }
 
 impl Turns {
@@ -40,6 +57,8 @@ impl Turns {
             threads,
             short_reads: Semaphore::new(SHARED_SHORT_READS),
             read_weight,
+            upstream: (!is_chain_embedded)
+                .then(|| [CLIENT_SHORT_READS, CLIENT_LONG_READS].map(Shares::new)),
         }
     }
 
@@ -52,12 +71,27 @@ impl Turns {
         tokio::task::yield_now().await;
     }
 
-    /// Lets a short read go to the chain. Each connection has a few at once of its own, and beyond
-    /// those all share one queue, so that batches of them cannot fill the slots kept for wallets.
-    pub(crate) async fn short_read<'a>(
+    /// Waits until a read of `holder` may go to the chain.
+    pub(crate) async fn read<'a>(
         &'a self,
+        class: Class,
         holder: &'a Holder,
-    ) -> Option<SemaphorePermit<'a>> {
+    ) -> Result<ReadSlot<'a>, Elapsed> {
+        let is_short = class == Class::Wallet;
+        let of_connection = if is_short { self.short_read(holder).await } else { None };
+        let of_client = match &self.upstream {
+            Some([short, long]) => {
+                let shares = if is_short { short } else { long };
+                timeout(SLOT_WAIT, shares.take(holder.client())).await?
+            }
+            None => None,
+        };
+        Ok(ReadSlot { _of_connection: of_connection, _of_client: of_client })
+    }
+
+    /// Each connection has a few short reads at once of its own, and beyond those all share one
+    /// queue, so that batches of them cannot fill their client's slots.
+    async fn short_read<'a>(&'a self, holder: &'a Holder) -> Option<SemaphorePermit<'a>> {
         tokio::select! {
             biased;
             own = holder.short_reads().acquire_many(self.read_weight[0]) => own.ok(),

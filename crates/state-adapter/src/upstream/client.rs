@@ -36,9 +36,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// behind these.
 const MAX_SHEDDABLE: usize = 64;
 /// Wallets' calls in flight. Each kind has slots of its own, so that slow log queries hold up
-/// neither receipts nor the checks of a send.
-const MAX_SHORT_READS: usize = 64;
-const MAX_LONG_READS: usize = 32;
+/// neither receipts nor the checks of a send. The server lets one client take half of them.
+const MAX_SHORT_READS: usize = 128;
+const MAX_LONG_READS: usize = 64;
 /// When this many lone calls in a row get an HTTP error, the fault is the node's and not theirs.
 const MAX_REJECTED_CALLS: u32 = 3;
 const MAX_ERROR_CHARS: usize = 1024;

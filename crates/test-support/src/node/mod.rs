@@ -73,6 +73,8 @@ pub struct Faults {
     pub refusal: Option<String>,
     /// Judges each raw transaction as it comes, and holds back the reply until this is unset.
     pub holds_send_replies: bool,
+    /// Holds back the reply to any request that has this text, until it is unset.
+    pub holds_replies_to: Option<&'static str>,
     /// Answers 401 unless the `Authorization` header is this.
     pub authorization: Option<String>,
 }

@@ -171,6 +171,9 @@ impl Shared {
 
     /// Waits until the reply to `body` may go.
     async fn release(&self, body: &[u8]) {
+        let is_held = |text| mentions(body, text);
+        let _ =
+            self.faults.subscribe().wait_for(|it| !it.holds_replies_to.is_some_and(is_held)).await;
         if self.faults.borrow().holds_send_replies && mentions(body, "eth_sendRawTransaction") {
             let _ = self.faults.subscribe().wait_for(|faults| !faults.holds_send_replies).await;
         }
