@@ -147,6 +147,7 @@ async fn the_overview_keeps_its_events_and_its_bands_lead_to_their_transactions(
         [&versions[0]["hash"], &versions[1]["hash"]],
         [&json!(bump.hash), &json!(first.hash)]
     );
+    assert_eq!(versions[1]["to"], json!(Address::repeat_byte(0xaa)));
 
     let overview = async || daemon.call("txpool_overview", [(); 0]).await;
     let bands = overview().await["feeCaps"].take();

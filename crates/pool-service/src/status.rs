@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use alloy_consensus::Transaction;
 use alloy_primitives::{Address, TxHash};
 use pool_core::{Account, Bid, Head, Key, Reason, SenderView, State as TxState, Tx};
 use state_adapter::{Priority, SourceError};
@@ -24,6 +25,7 @@ const HEAD_WAIT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub struct TxStatus {
     pub key: Key,
+    pub to: Option<Address>,
     pub state: TxState,
     /// Whether its nonce is used in a final block, so that the state will never change.
     pub is_final: bool,
@@ -74,6 +76,7 @@ pub(crate) fn of_transaction(
             let outcome = pool.history().get(hash)?;
             let status = TxStatus {
                 key: outcome.key,
+                to: outcome.to,
                 state: outcome.state,
                 is_final: outcome.is_final(pool.history().finalized()),
                 confirmations: match outcome.state {
@@ -92,6 +95,7 @@ pub(crate) fn of_transaction(
         let (_, state) = pool.pool().get(tx.key())?;
         let status = TxStatus {
             key: tx.key(),
+            to: tx.signed().to(),
             state,
             is_final: false,
             confirmations: 0,

@@ -68,6 +68,7 @@ pub(crate) fn transaction(hash: TxHash, status: TxStatus) -> types::TxStatus {
             cancelled: status.is_cancelled.then_some(true),
             ..state(hash, status.key, status.state, status.reason, status.timeline)
         },
+        to: status.to,
         is_final: status.is_final,
         confirmations: U64::from(status.confirmations),
         missing_nonce: status.missing_nonce.map(U64::from),

@@ -24,7 +24,7 @@ pub(crate) fn status(service: &Service, caller: &Caller, mut status: TxStatus) -
     if caller.is_at_least(Role::Reader) {
         return status;
     }
-    let TxStatus { state, deliveries, is_final: _, confirmations: _, missing_nonce: _ } =
+    let TxStatus { state, deliveries, to: _, is_final: _, confirmations: _, missing_nonce: _ } =
         &mut status;
     let TxState {
         received_at: _,

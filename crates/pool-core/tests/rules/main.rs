@@ -8,3 +8,4 @@ mod nonces;
 mod reservations;
 mod types;
 mod validity;
+mod waiting;

@@ -65,6 +65,8 @@ pub struct TxState {
 pub struct TxStatus {
     #[serde(flatten)]
     pub state: TxState,
+    /// Its recipient, which is remembered when its body is not.
+    pub to: Option<Address>,
     /// Whether its nonce is used in a final block, so that the state will never change.
     #[serde(rename = "final")]
     pub is_final: bool,

@@ -99,12 +99,15 @@ fn story(story: &Option<Story>) -> Vec<String> {
     let mut rows = report::transaction(&story.as_ref().map(|story| story.status.clone()));
     let Some(Story { status, body, account, versions }) = story else { return rows };
     let (hash, nonce) = (status.state.hash, status.state.nonce);
+    rows.extend(status.state.reference.as_ref().map(|text| row("Reference", text)));
     if let Some(body) = body {
         rows.push(row("To", body.to().map_or("a new contract".into(), |to| format!("{to:#x}"))));
         rows.push(row("Value", amount(body.value())));
         rows.push(row("Fees", offer(body)));
         let paid = body.effective_gas_price.filter(|_| body.block_number.is_some());
         rows.extend(paid.map(|price| row("Price paid", gwei(U128::from(price)))));
+    } else {
+        rows.extend(status.to.map(|to| row("To", format!("{to:#x}"))));
     }
     if let Some(account) = account {
         rows.push(row("Base fee", gwei(account.base_fee)));
