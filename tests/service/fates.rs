@@ -56,6 +56,7 @@ async fn a_status_says_why_it_waits_what_replaced_it_and_which_block_has_it() {
         let status = daemon.status(raw.hash).await;
         assert!((began..=unix_time()).contains(&quantity(&status["receivedAt"])));
         expected["receivedAt"] = status["receivedAt"].clone();
+        expected["to"] = json!(alloy_primitives::Address::repeat_byte(0xaa));
         assert_eq!(status, expected);
     }
     assert_eq!(daemon.status(TxHash::ZERO).await, Value::Null);

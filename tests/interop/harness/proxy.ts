@@ -51,7 +51,10 @@ export async function startProxy(node: Server) {
     const body: Call | Call[] = JSON.parse(await text(request));
     await sleep(faults.delayMs);
     while (faults.hangs && !response.closed) await sleep(50);
-    if (faults.throttles) return void response.writeHead(429).end("Too Many Requests");
+    if (faults.throttles) {
+      response.writeHead(429).end("Too Many Requests");
+      return;
+    }
     if (faults.down) throw new Error("down");
     const replies = [];
     for (const call of [body].flat()) replies.push(await answer(call));

@@ -230,6 +230,7 @@ describe("the dashboard", { timeout: 12 * PATIENCE_MS }, () => {
       }
       await resume.click();
       await shows(newer);
+      assert.equal(await page.evaluate("document.activeElement.textContent"), newer);
     }
   });
 

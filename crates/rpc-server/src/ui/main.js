@@ -102,6 +102,13 @@ function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), COPIED_MS);
 }
 
+/** @type {(button: Element) => Promise<void>} The button goes, so its table takes the focus. */
+async function resume(button) {
+  const rows = button.closest(".rows");
+  await refresh(true);
+  rows?.querySelector("a")?.focus({ preventScroll: true });
+}
+
 addEventListener("click", (event) => {
   const target = event.target instanceof Element && event.target.closest("a, button");
   if (!target) return;
@@ -112,7 +119,7 @@ addEventListener("click", (event) => {
     go(href);
   }
   if (target.matches(".copy")) copy(target);
-  if (target.matches(".resume")) void refresh(true);
+  if (target.matches(".resume")) void resume(target);
   if (target.matches("#forget")) useKey("");
 });
 

@@ -108,8 +108,6 @@ pub(super) fn account(status: &AccountStatus) -> Vec<String> {
         true => row("Gap", format!("nonce {from}")),
         false => row("Gap", format!("nonces {from} to {to}")),
     }));
-    let later = status.obstacles.iter().skip(1).filter(|it| it.hash.is_some());
-    rows.extend(later.map(|it| row("Also", format!("{}: {}", it.reason, it.message))));
     rows.extend(advice(status));
     rows
 }
