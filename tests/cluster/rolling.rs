@@ -85,10 +85,10 @@ async fn rolling_through_two_replicas_behind_nginx_fails_no_send() {
     let (ports, mut replicas) = ([free_port(), free_port()], Vec::new());
     for port in ports {
         let setup = Setup::new().behind(&node).flags(&["--http.port", &port.to_string()]);
-        let keys = setup.write("keys.toml", &made.stdout);
+        let keys = setup.write("keys.toml", format!("{}local = true\n", made.stdout));
         let setup = setup
             .flags(&["--cluster", &etcd.urls(0), "--auth.keys", &keys, "--shutdown.delay=1h"])
-            .flags(&["--rpc.trusted-proxy=127.0.0.1", "--http.vhosts", HOST]);
+            .flags(&["--rpc.trusted-proxy=127.0.0.1", "--http.vhosts", HOST, "--txpool.nolocals"]);
         replicas.push(setup.start().await);
         replicas.last().unwrap().ready().await;
     }

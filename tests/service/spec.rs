@@ -62,9 +62,12 @@ fn the_spec_and_the_manual_name_exactly_the_servers_methods_and_reasons() {
 
     let reasons =
         |schema: &str| names(items(&SPEC["components"]["schemas"][schema]["oneOf"]), "const");
-    let troubles =
-        [&SendError::VARIANTS[2..], CursorError::VARIANTS, &["replaced", "filter-not-found"]]
-            .concat();
+    let troubles = [
+        &SendError::VARIANTS[2..],
+        CursorError::VARIANTS,
+        &["replaced", "filter-not-found", "forbidden"],
+    ]
+    .concat();
     for (schema, known) in
         [("Reason", Reason::VARIANTS), ("Refusal", Refusal::VARIANTS), ("Trouble", &troubles)]
     {

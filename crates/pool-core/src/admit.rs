@@ -10,7 +10,7 @@ use crate::pool::{Entry, sender_mut};
 use crate::sender::Sender;
 use crate::{
     Account, Bid, Changes, Config, Judge, Key, Limit, Origin, Overdraft, Pool, Reason, Refusal,
-    State, Step, Time, Tx, Wei,
+    State, Step, Time, Tx, Via, Wei,
 };
 
 /// Replacing a blob transaction makes the network carry its blobs again, so it costs more.
@@ -55,12 +55,12 @@ impl Pool {
     pub fn add(
         &mut self,
         tx: Arc<Tx>,
-        origin: Origin,
+        via: impl Into<Via>,
         account: Account,
         now: Time,
     ) -> Result<Changes, Refusal> {
-        let key = tx.key();
-        let plan = self.plan(&tx, origin, account)?;
+        let (key, via) = (tx.key(), via.into());
+        let (plan, origin) = (self.plan(&tx, via, account)?, via.origin);
         Ok(self.operate(now, |pool| {
             pool.ensure_sender(key.sender, account, plan.local);
             if pool.by_hash.contains_key(&tx.hash()) {
@@ -79,8 +79,8 @@ impl Pool {
     }
 
     /// Whether [`Self::add`] would admit `tx`.
-    pub fn check(&self, tx: &Tx, origin: Origin, account: Account) -> Result<(), Refusal> {
-        self.plan(tx, origin, account).map(drop)
+    pub fn check(&self, tx: &Tx, via: impl Into<Via>, account: Account) -> Result<(), Refusal> {
+        self.plan(tx, via.into(), account).map(drop)
     }
 
     /// Sets whether the transaction at `key` is replaced only by one that pays more, as each is at
@@ -108,7 +108,8 @@ impl Pool {
         })
     }
 
-    fn plan(&self, tx: &Tx, origin: Origin, account: Account) -> Result<Plan, Refusal> {
+    fn plan(&self, tx: &Tx, via: Via, account: Account) -> Result<Plan, Refusal> {
+        let Via { origin, makes_local } = via;
         let unknown_sender;
         let sender = match self.senders.get(&tx.sender()) {
             Some(sender) => sender,
@@ -119,13 +120,15 @@ impl Pool {
         };
         let with_reserved = self.reserved.apply_to(&tx.sender(), sender);
         let sender = with_reserved.as_ref().unwrap_or(sender);
-        let local = sender.local || self.config.makes_local(&tx.sender(), origin);
+        let local = sender.local || makes_local || self.config.makes_local(&tx.sender(), origin);
         let replaces = if sender.count > 0 { self.entries.get(&tx.key()) } else { None };
         let candidate = Candidate { tx, sender, replaces, origin, local };
 
         if let Some(same) = replaces.filter(|old| old.tx.hash() == tx.hash()) {
             // A mirrored transaction that a client then sends becomes local, like any first send.
-            if origin == Origin::Mirror || same.origin == Origin::Rpc {
+            // So does a remote one, or a stranger could keep it evictable by sending it first.
+            let is_promoted = makes_local && !sender.local;
+            if origin == Origin::Mirror || (same.origin == Origin::Rpc && !is_promoted) {
                 return Err(Refusal::AlreadyKnown);
             }
             self.check_blob_room(&candidate)?;

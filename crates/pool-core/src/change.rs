@@ -17,6 +17,26 @@ pub enum Origin {
     Mirror,
 }
 
+/// How a transaction asks for admission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Via {
+    /// Where it comes from.
+    pub origin: Origin,
+    /// Whether it makes its sender local, whatever the pool's settings say.
+    pub makes_local: bool,
+}
+
+impl Via {
+    /// From a client whose senders are local.
+    pub const LOCAL: Self = Self { origin: Origin::Rpc, makes_local: true };
+}
+
+impl From<Origin> for Via {
+    fn from(origin: Origin) -> Self {
+        Self { origin, makes_local: false }
+    }
+}
+
 /// Why a transaction waits, or why it left. The discriminants are stored: add at the end only.
 #[derive(
     Clone,

@@ -60,7 +60,7 @@ mod waiting;
 
 pub use best::Best;
 pub use chain::{Account, Fees, Head, HeadUpdate, Judge, Mined, Rules};
-pub use change::{Change, Changes, Origin, Reason, Saved, State, Step};
+pub use change::{Change, Changes, Origin, Reason, Saved, State, Step, Via};
 pub use config::{Config, ConfigError, Setting, Time};
 pub use diagnose::{Obstacle, SenderView};
 pub use fork::{Fork, ForkRules, SidecarVersion};

@@ -9,7 +9,7 @@ use alloy_primitives::Address;
 use alloy_primitives::map::AddressSet;
 
 use crate::pool::sender_mut;
-use crate::{Account, Changes, Key, Origin, Pool, Refusal, State, Step, Time, Tx};
+use crate::{Account, Changes, Key, Origin, Pool, Refusal, State, Step, Time, Tx, Via};
 
 /// What a pool would become with more local sends. It copies only the senders that it is shown.
 #[derive(Debug)]
@@ -22,17 +22,17 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     /// Admits `tx` from a client to the trial alone, and returns its sender's next nonce. The sender
-    /// must be local, or become so by this.
+    /// is local there.
     pub fn add(&mut self, tx: Arc<Tx>, account: Account) -> Result<u64, Refusal> {
         let address = self.copy_sender(&tx);
-        self.draft.add(tx, Origin::Rpc, account, self.original.now)?;
+        self.draft.add(tx, Via::LOCAL, account, self.original.now)?;
         Ok(self.draft.senders[&address].run_end)
     }
 
     /// Like [`Self::add`], but only [reserves](Pool::reserve) its room.
     pub fn reserve(&mut self, tx: &Tx, account: Account) -> Result<(), Refusal> {
         self.copy_sender(tx);
-        self.draft.check(tx, Origin::Rpc, account).map(|()| self.draft.reserve(tx, true))
+        self.draft.check(tx, Via::LOCAL, account).map(|()| self.draft.reserve(tx, true))
     }
 
     /// The highest nonce that `sender` has reserved, in the pool or in the trial.

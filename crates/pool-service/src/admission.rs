@@ -12,7 +12,7 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::map::AddressMap;
 use alloy_primitives::{Address, TxHash};
 use itertools::Itertools;
-use pool_core::{Account, Key, Origin, Refusal, Saved, Sidecar, Time, Tx};
+use pool_core::{Account, Key, Origin, Refusal, Saved, Sidecar, Time, Tx, Via};
 use state_adapter::SourceError;
 
 use crate::blobs::Pin;
@@ -108,6 +108,8 @@ enum Source {
 /// The transactions of one request on their way into the pool.
 pub(crate) struct Admission {
     origin: Origin,
+    /// Whether its senders become local, whatever the pool's settings say.
+    pub(crate) makes_local: bool,
     candidates: Vec<Result<Candidate, Rejected>>,
     /// What the client asks of its one candidate, if it is more than to be pooled.
     demands: Option<Arc<Demands>>,
@@ -130,6 +132,7 @@ impl Admission {
     pub(crate) fn new(origin: Origin, candidates: Vec<Result<Candidate, Rejected>>) -> Self {
         Self {
             origin,
+            makes_local: false,
             placed: Vec::with_capacity(candidates.len()),
             candidates,
             demands: None,
@@ -258,7 +261,8 @@ impl Admission {
             state.sync.observe(&mut state.pool, (key.sender, account), at, now);
         }
 
-        let local = state.pool.will_be_local(&key.sender, self.origin);
+        let via = Via { origin: self.origin, makes_local: self.makes_local };
+        let local = state.pool.will_be_local(&key.sender, via);
         let is_shared = conditions.is_clustered && local && self.origin == Origin::Rpc;
         let demands = self.demands.clone();
         if conditions.is_clustered && !local && demands.iter().any(|it| it.reference.is_some()) {
@@ -298,8 +302,8 @@ impl Admission {
         let adds = !is_shared && !reserves && !has_unverified_blobs;
         let is_new = state.pool.pool().account(&key.sender).is_none();
         let verdict = match adds {
-            true => state.pool.add(tx.clone(), self.origin, account, now),
-            false => state.pool.check(&tx, self.origin, account),
+            true => state.pool.add(tx.clone(), via, account, now),
+            false => state.pool.check(&tx, via, account),
         };
         if let Err(refusal) = verdict {
             self.confirm(&refusal, (&source, at), state)?;

@@ -9,7 +9,7 @@ use alloy_primitives::map::{AddressSet, HashSet};
 use alloy_primitives::{Address, B64, TxHash};
 use pool_core::{
     Key, Label, Origin, Reason, Reference, Refusal, Saved, Snapshot, State as TxState, Time, Trial,
-    Tx,
+    Tx, Via,
 };
 use state_adapter::{NodeRefusal, RefusalKind, blocking};
 
@@ -286,7 +286,7 @@ impl Round<'_> {
                     self.blocked.insert(key.sender);
                     return Ok(Judgement::Nothing(Verdict::Blocked));
                 }
-                pool.check_history_room(tx, Origin::Rpc)?;
+                pool.check_history_room(tx, Via::LOCAL)?;
                 if reserves {
                     self.trial.reserve(tx, basis.account)?;
                     let hold =

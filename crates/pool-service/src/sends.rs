@@ -67,6 +67,12 @@ impl<'a> Sends<'a> {
         self.places = None;
     }
 
+    /// Sets whether their senders become local even under `--txpool.nolocals`.
+    pub fn making_local(mut self, makes_local: bool) -> Self {
+        self.admission.makes_local = makes_local;
+        self
+    }
+
     /// Admits the next `count`. Reads show them from here on.
     pub async fn admit(&mut self, count: usize) {
         let first = self.admission.placed().len();

@@ -65,7 +65,12 @@ impl Service {
 
     /// Takes one raw transaction from a client, and returns its hash once a sync covers it.
     pub async fn send(&self, raw: Vec<u8>) -> SendResult {
-        let mut sends = self.check(vec![raw]).await;
+        self.send_as(raw, false).await
+    }
+
+    /// Like [`Self::send`]. With `makes_local`, the sender is local even under `--txpool.nolocals`.
+    pub async fn send_as(&self, raw: Vec<u8>, makes_local: bool) -> SendResult {
+        let mut sends = self.check(vec![raw]).await.making_local(makes_local);
         sends.admit(1).await;
         sends.finish().await.swap_remove(0)
     }
@@ -104,8 +109,13 @@ impl Service {
     }
 
     /// Sends an exported transaction. Its reference is kept even if its nonce has been used since.
-    pub async fn import_send(&self, raw: Vec<u8>, terms: SendTerms) -> SendResult {
-        transfer::import_send(&self.context, raw, terms).await
+    pub async fn import_send(
+        &self,
+        raw: Vec<u8>,
+        terms: SendTerms,
+        makes_local: bool,
+    ) -> SendResult {
+        transfer::import_send(&self.context, raw, terms, makes_local).await
     }
 
     /// Remembers an exported version of a named payment.

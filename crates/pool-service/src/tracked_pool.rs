@@ -11,7 +11,7 @@ use alloy_primitives::map::{B256Set, HashMap};
 use alloy_primitives::{Address, TxHash};
 use pool_core::{
     Account, Change, Changes, HeadUpdate, Key, Limit, Origin, Pool, Reason, Refusal, Saved, State,
-    Step, Time, Tx,
+    Step, Time, Tx, Via,
 };
 
 use crate::bumps::{Bumps, Facts, Outlook, Release};
@@ -123,8 +123,10 @@ impl TrackedPool {
     }
 
     /// Whether a transaction of `sender` that comes this way will be local.
-    pub(crate) fn will_be_local(&self, sender: &Address, origin: Origin) -> bool {
-        self.pool.config().makes_local(sender, origin) || self.pool.is_local(sender)
+    pub(crate) fn will_be_local(&self, sender: &Address, via: Via) -> bool {
+        via.makes_local
+            || self.pool.config().makes_local(sender, via.origin)
+            || self.pool.is_local(sender)
     }
 
     /// Runs an operation of the pool that moves no head, and records what it did. Returns the hashes
@@ -138,22 +140,22 @@ impl TrackedPool {
     }
 
     /// The verdict that [`Self::add`] would give.
-    pub(crate) fn check(&self, tx: &Tx, origin: Origin, account: Account) -> Result<(), Refusal> {
-        self.pool.check(tx, origin, account)?;
-        self.check_history_room(tx, origin)
+    pub(crate) fn check(&self, tx: &Tx, via: Via, account: Account) -> Result<(), Refusal> {
+        self.pool.check(tx, via, account)?;
+        self.check_history_room(tx, via)
     }
 
     pub(crate) fn add(
         &mut self,
         tx: Arc<Tx>,
-        origin: Origin,
+        via: Via,
         account: Account,
         now: Time,
     ) -> Result<(), Refusal> {
-        if self.check_history_room(&tx, origin).is_err() {
-            return self.check(&tx, origin, account);
+        if self.check_history_room(&tx, via).is_err() {
+            return self.check(&tx, via, account);
         }
-        let changes = self.pool.add(tx, origin, account, now)?;
+        let changes = self.pool.add(tx, via, account, now)?;
         self.record(changes);
         Ok(())
     }
@@ -161,13 +163,13 @@ impl TrackedPool {
     /// What cannot be forgotten yet is bounded by refusing what would add to it. A real bump of a
     /// sender's first nonce always passes, since that is how a sender gets out; prices that rise by a
     /// share each time end soon enough.
-    pub(crate) fn check_history_room(&self, tx: &Tx, origin: Origin) -> Result<(), Refusal> {
-        if origin == Origin::Mirror {
+    pub(crate) fn check_history_room(&self, tx: &Tx, via: Via) -> Result<(), Refusal> {
+        if via.origin == Origin::Mirror {
             return Ok(());
         }
         let refuse_if = |full, limit| if full { Err(Refusal::PoolFull(limit)) } else { Ok(()) };
         let (config, sender, unfinal) = (self.pool.config(), tx.sender(), self.history.unfinal());
-        let class = if self.will_be_local(&sender, origin) { Class::Local } else { Class::Remote };
+        let class = if self.will_be_local(&sender, via) { Class::Local } else { Class::Remote };
         let (own, all) = self.history.open_versions(&sender, class);
         let versions_full =
             own >= MAX_VERSIONS_PER_SENDER || all * OUTCOME_SIZE >= config.local_cap / 4;

@@ -33,7 +33,7 @@ api! {
 
         /// Takes in one line of an export.
         #[row(Operator, Short, effects)]
-        #[method(name = "admin_import")]
+        #[method(name = "admin_import", with_extensions)]
         async fn import(&self, line: ExportLine) -> RpcResult<TxHash>;
     }
 }

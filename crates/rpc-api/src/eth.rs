@@ -16,7 +16,7 @@ api! {
     pub trait EthApi {
         /// Pools a signed transaction, and returns its hash once that is durable.
         #[row(Wallet, Send)]
-        #[method(name = "eth_sendRawTransaction")]
+        #[method(name = "eth_sendRawTransaction", with_extensions)]
         async fn send_raw_transaction(&self, raw: RawTransaction) -> RpcResult<TxHash>;
 
         /// Sends, and waits for the receipt (EIP-7966). Ends early if the transaction is replaced

@@ -1,4 +1,6 @@
-//! The `net_`, `web3_` and `rpc.` namespaces.
+//! The `net_`, `web3_` and `rpc` namespaces.
+
+use std::collections::BTreeMap;
 
 use jsonrpsee::core::RpcResult;
 use jsonrpsee::proc_macros::rpc;
@@ -24,6 +26,11 @@ api! {
         #[row(Wallet, Short)]
         #[method(name = "web3_clientVersion")]
         fn client_version(&self) -> RpcResult<String>;
+
+        /// Names the namespaces in which the caller's role has a method, each with the version `1.0`.
+        #[row(Wallet, Short)]
+        #[method(name = "rpc_modules", with_extensions)]
+        fn modules(&self) -> RpcResult<BTreeMap<String, String>>;
 
         /// Gives the OpenRPC document.
         #[row(Wallet, Long)]

@@ -29,13 +29,14 @@ pub struct Key {
     role: Role,
     /// In place of `--rpc.rate-limit`.
     pub(crate) rate: Option<DefaultDirectRateLimiter>,
+    pub(crate) makes_local: bool,
 }
 
 impl Key {
-    /// `rate` is in calls a second.
-    pub fn new(name: &str, role: Role, rate: Option<NonZeroU32>) -> Self {
+    /// `rate` is in calls a second. With `makes_local`, the senders of what it sends are local.
+    pub fn new(name: &str, role: Role, rate: Option<NonZeroU32>, makes_local: bool) -> Self {
         let rate = rate.map(|rate| RateLimiter::direct(Quota::per_second(rate)));
-        Self { name: name.into(), role, rate }
+        Self { name: name.into(), role, rate, makes_local }
     }
 
     pub fn name(&self) -> &str {

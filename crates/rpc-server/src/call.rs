@@ -68,6 +68,11 @@ impl Caller {
         self.grant.key.as_deref().map(|key| key.name())
     }
 
+    /// Whether the senders of what it sends are local even under `--txpool.nolocals`.
+    pub(crate) fn makes_local(&self) -> bool {
+        self.grant.key.as_ref().is_some_and(|key| key.makes_local)
+    }
+
     pub(crate) fn session(&self) -> Result<&Arc<Session>, RpcError> {
         self.session.as_ref().ok_or_else(|| error::not_found("notifications not supported"))
     }

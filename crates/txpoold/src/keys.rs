@@ -76,7 +76,7 @@ fn parse_key(name: &str, entry: Value) -> Result<(Key, Vec<B256>), String> {
     let (Value::Table(fields), false) = (entry, name.is_empty()) else {
         return Err("expected a named table, as `txpoold key new NAME` prints".into());
     };
-    let (mut digests, mut its_role, mut rate) = (Vec::new(), None, None);
+    let (mut digests, mut its_role, mut rate, mut local) = (Vec::new(), None, None, false);
     for (field, value) in fields {
         let fault = |why: &str| format!("{field}: {why}");
         match &*field.to_lowercase() {
@@ -91,12 +91,13 @@ fn parse_key(name: &str, entry: Value) -> Result<(Key, Vec<B256>), String> {
                 let calls = number(&toml_file::text(&value)).ok().and_then(NonZeroU32::new);
                 rate = Some(calls.ok_or_else(|| fault("expected calls a second, above zero"))?);
             }
-            _ => return Err(fault("no such field; a key has sha256, role and rate")),
+            "local" => local = value.as_bool().ok_or_else(|| fault("expected true or false"))?,
+            _ => return Err(fault("no such field; a key has sha256, role, rate and local")),
         }
     }
     match its_role {
         _ if digests.is_empty() => Err("it has no sha256".into()),
         None => Err("it has no role".into()),
-        Some(role) => Ok((Key::new(name, role, rate), digests)),
+        Some(role) => Ok((Key::new(name, role, rate, local), digests)),
     }
 }

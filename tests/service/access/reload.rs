@@ -151,3 +151,20 @@ async fn a_config_that_loses_its_keys_does_not_open_the_pool() {
     }
     assert_eq!(socket.read().await, None);
 }
+
+#[tokio::test]
+async fn a_revoked_socket_that_has_stalled_gives_up_its_place() {
+    let setup = Setup::new().with_keys(key("app", "reader", ""));
+    let daemon = setup.flags(&["--ws.max-connections=1", "--rpc.idle-timeout=10h"]).start().await;
+    let (mut socket, raw) = (daemon.with_key("app").socket().await, sign(&funded(0), transfer(0)));
+    // Far more than the kernel's buffers hold, and none of it is read. The send comes last.
+    let mut batch = vec![request(1, "rpc.discover", json!([])); 200];
+    batch.push(request(2, "eth_sendRawTransaction", json!([raw.bytes])));
+    socket.write(json!(batch)).await;
+    daemon.reaches(&raw, "pending").await;
+
+    daemon.setup.write("keys.toml", "");
+    daemon.reload().await;
+    let url = format!("ws://{}", daemon.address());
+    until("the place", async || Socket::open(&url).await.is_ok()).await;
+}

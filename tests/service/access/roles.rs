@@ -5,13 +5,14 @@ use alloy_primitives::hex;
 use rpc_api::Role;
 use serde_json::{Value, json};
 
-use super::key_of_each_role;
+use super::{key, key_of_each_role};
 use crate::harness::*;
 
 /// A wallet may have these of the pool's own methods. Think before adding to them.
 const WALLETS_OWN: [&str; 4] =
     ["txpool_referenceStatus", "txpool_send", "txpool_status", "txpool_transactionStatus"];
 const PASSED_THROUGH: &str = "debug_getRawBlock";
+const REFERENCE: &str = "payroll";
 const ROUTES: [(&str, Option<Role>); 6] = [
     ("/", None),
     ("/healthz", None),
@@ -81,6 +82,9 @@ async fn each_role_has_its_methods_routes_and_subscriptions_on_every_transport()
             let answer = socket.try_call(method, json!([kind])).await;
             assert_eq!(answer.is_ok(), role >= needed, "{role} {kind}: {answer:?}");
         }
+        let modules = client.call("rpc_modules", json!([])).await;
+        assert_eq!(modules["admin"].is_string(), role == Role::Operator);
+        assert!(modules["txpool"] == "1.0" && modules["evm"].is_null());
         client.ready().await;
         for (path, needed) in ROUTES {
             let refusal = if client.url == daemon.url { 401 } else { 403 };
@@ -90,12 +94,12 @@ async fn each_role_has_its_methods_routes_and_subscriptions_on_every_transport()
     }
 }
 
-/// A pool in which a wallet has brought two transactions, and others have brought the rest.
+/// A pool of which a wallet knows two transactions.
 struct Scene {
     daemon: Daemon,
     /// It is replaced by another of its sender, which someone else has sent.
     replaced: Raw,
-    /// It is queued behind those of others.
+    /// It is queued behind those of others, under another key's reference.
     queued: Raw,
     hidden: Vec<Raw>,
     /// A reader's filter of pending transactions.
@@ -110,8 +114,12 @@ impl Scene {
         let filter = reader.call("eth_newPendingTransactionFilter", json!([])).await;
         let [replaced, queued] = [0, 5].map(|nonce| sign(&sender, transfer(nonce)));
         let hidden = [priced(0, 200), transfer(1), transfer(3)].map(|tx| sign(&sender, tx));
-        daemon.send_all(&[replaced.clone(), queued.clone()]).await;
-        reader.send_all(&hidden).await;
+        daemon.send(&replaced).await;
+        reader.call("txpool_send", json!([{ "raw": queued.bytes, "reference": REFERENCE }])).await;
+        for (number, raw) in hidden.iter().enumerate() {
+            let request = json!({ "raw": raw.bytes, "reference": format!("invoice-{number}") });
+            reader.call("txpool_send", [request]).await;
+        }
         Self { daemon, replaced, queued, hidden: hidden.into(), filter }
     }
 
@@ -130,6 +138,9 @@ impl Scene {
             json!([sender]),
             json!([sender, "0x0"]),
             json!([sender, "0x1"]),
+            json!([sender, "invoice-1"]),
+            json!([{ "raw": self.replaced.bytes, "replace": false }]),
+            json!([{ "raw": self.replaced.bytes, "reference": "invoice-1" }]),
             json!([{ "from": [sender] }]),
             json!([{ "fromBlock": "pending", "toBlock": "pending" }]),
         ];
@@ -185,7 +196,7 @@ impl Scene {
 #[tokio::test]
 async fn a_wallet_learns_no_pooled_transaction_of_the_embedded_chain_until_it_is_mined() {
     let scene = Scene::new(Setup::new()).await;
-    scene.assert_hides(&[]).await;
+    scene.assert_hides(&[REFERENCE]).await;
 
     let Scene { daemon, replaced, hidden, .. } = scene;
     assert_eq!(daemon.state(replaced.hash).await, "replaced");
@@ -204,7 +215,7 @@ async fn a_wallet_learns_no_pooled_transaction_and_no_name_from_talkative_upstre
         let reads_a_block = method.contains("Block") && !method.contains("Hash");
         (is_pending && reads_a_block).then(|| json!({ "transactions": in_its_pool }))
     });
-    scene.assert_hides(&[&name]).await;
+    scene.assert_hides(&[REFERENCE, &name]).await;
 
     let rival = scene.hidden[1].hash;
     node.set(|faults| faults.refusal = Some(format!("invalid sender: {name} holds {rival}")));
@@ -237,4 +248,27 @@ async fn a_waiting_send_of_a_wallet_is_not_told_what_replaced_it() {
         answer,
         Err(RpcError { code: -32000, message: "transaction replaced".into(), data })
     );
+}
+
+#[tokio::test]
+async fn the_senders_of_a_local_key_are_local_however_it_sends_and_stay_so() {
+    let keys = key("payouts", "wallet", "local = true") + &key("reader", "reader", "");
+    let daemon = Setup::new().with_keys(keys).flags(&["--txpool.nolocals"]).start().await;
+    let payouts = daemon.with_key("payouts");
+    let raws = [0, 1, 2, 3, 4, 5].map(|index| sign(&funded(index), transfer(0)));
+    payouts.send(&raws[0]).await;
+    payouts.send_all(&raws[1..2]).await;
+    let waited = payouts.try_call("eth_sendRawTransactionSync", json!([raws[2].bytes, 1])).await;
+    assert_eq!(waited.unwrap_err().code, 4);
+    // A stranger that is first with the same bytes does not keep them remote.
+    daemon.send_all(&raws[3..5]).await;
+    payouts.send(&raws[3]).await;
+    payouts.call("txpool_send", json!([{ "raw": raws[5].bytes, "reference": "invoice" }])).await;
+
+    let daemon = daemon.kill().await.start().await;
+    for (index, is_local) in [true, true, true, true, false, true].into_iter().enumerate() {
+        let reader = daemon.with_key("reader");
+        let account = reader.call("txpool_accountStatus", [funded(index).address()]).await;
+        assert_eq!([&account["local"], &account["pending"]], [&json!(is_local), &json!("0x1")]);
+    }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use alloy_primitives::TxHash;
-use pool_core::{Account, Key, Label, Origin, Payment, Reference, Refusal, Terms, Tx};
+use pool_core::{Account, Key, Label, Origin, Payment, Reference, Refusal, Terms, Tx, Via};
 
 use crate::history::{Class, Outcome};
 use crate::reservations::FirstAnswer;
@@ -137,7 +137,7 @@ pub(crate) fn rule(
     let tx = labelled(tx, label.or_else(|| inherited(pool, tx)).unwrap_or_default(), keeps_bumps);
     if let Some(dearest) = tx.bumps().iter().max_by_key(|bump| bump.cost())
         && let Err(short @ Refusal::InsufficientFunds(_)) =
-            pool.pool().check(dearest, Origin::Rpc, account)
+            pool.pool().check(dearest, Via { origin: Origin::Rpc, makes_local: is_local }, account)
     {
         return Err(short);
     }

@@ -82,7 +82,10 @@ impl Bench {
         match rule(&self.state, tx, demands.as_ref(), account, true)? {
             Ruling::Admit(labelled) => {
                 let admitted = labelled.unwrap_or_else(|| tx.clone());
-                self.state.pool.add(admitted, Origin::Rpc, account, Time(0)).map(|()| tx.hash())
+                self.state
+                    .pool
+                    .add(admitted, Origin::Rpc.into(), account, Time(0))
+                    .map(|()| tx.hash())
             }
             Ruling::Repeat(first) => Ok(first),
             Ruling::Wait(_) => unreachable!("nothing is reserved"),

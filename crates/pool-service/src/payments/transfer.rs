@@ -87,8 +87,9 @@ pub(crate) async fn import_send(
     context: &Arc<Context>,
     raw: Vec<u8>,
     terms: SendTerms,
+    makes_local: bool,
 ) -> SendResult {
-    let mut sends = Sends::check(context, vec![raw]).await;
+    let mut sends = Sends::check(context, vec![raw]).await.making_local(makes_local);
     let Some(tx) = sends.admission_mut().next_tx() else {
         return request::send(context, sends, terms).await;
     };

@@ -132,7 +132,10 @@ impl Batches {
         next: &S,
         answers: &mut Answers,
     ) -> Vec<Result<TxHash, Rejected>> {
-        let mut sends = if raws.is_empty() { None } else { Some(self.service.check(raws).await) };
+        let mut sends = match raws.is_empty() {
+            true => None,
+            false => Some(self.service.check(raws).await.making_local(caller.makes_local())),
+        };
         let mut steps = steps.into_iter().peekable();
         while !answers.is_full
             && let Some(step) = steps.next()

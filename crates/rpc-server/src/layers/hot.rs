@@ -13,6 +13,7 @@ use rpc_api::types::RawTransaction;
 use serde_json::value::RawValue;
 
 use super::middleware::{Calls, Middleware};
+use crate::call::Call;
 use crate::error;
 use crate::methods::pending_nonce;
 use crate::render::Json;
@@ -35,7 +36,10 @@ impl Middleware for HotCalls {
                 json.quantity(Box::pin(pending_nonce(&self.0, address)).await?);
             }
             "eth_sendRawTransaction" if let Some(raw) = RawTransaction::from_params(params) => {
-                json.bytes(Box::pin(self.0.send(raw.0)).await.map_err(error::rejected)?);
+                let makes_local = Call::of(&request.extensions).caller.makes_local();
+                json.bytes(
+                    Box::pin(self.0.send_as(raw.0, makes_local)).await.map_err(error::rejected)?,
+                );
             }
             _ => return Box::pin(next.call(request)).await,
         }

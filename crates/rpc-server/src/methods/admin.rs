@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, Bytes, TxHash, U128};
 use async_trait::async_trait;
+use jsonrpsee::Extensions;
 use jsonrpsee::core::RpcResult;
 use pool_service::{Removal, Service, Unconfirmed};
 use rpc_api::AdminApiServer;
 use rpc_api::types::{self, ExportLine, ExportPage, Removals};
 
 use super::payments;
+use crate::call::Call;
 use crate::error;
 
 pub(crate) struct Admin(pub(crate) Arc<Service>);
@@ -32,8 +34,8 @@ impl AdminApiServer for Admin {
         payments::export(&self.0, cursor).await
     }
 
-    async fn import(&self, line: ExportLine) -> RpcResult<TxHash> {
-        payments::import(&self.0, line).await
+    async fn import(&self, ext: &Extensions, line: ExportLine) -> RpcResult<TxHash> {
+        payments::import(&self.0, line, Call::of(ext).caller.makes_local()).await
     }
 }
 

@@ -38,8 +38,13 @@ impl Eth {
 
 #[async_trait]
 impl EthApiServer for Eth {
-    async fn send_raw_transaction(&self, raw: RawTransaction) -> RpcResult<TxHash> {
-        self.service.send(raw.0).await.map_err(error::rejected)
+    async fn send_raw_transaction(
+        &self,
+        ext: &Extensions,
+        raw: RawTransaction,
+    ) -> RpcResult<TxHash> {
+        let makes_local = Call::of(ext).caller.makes_local();
+        self.service.send_as(raw.0, makes_local).await.map_err(error::rejected)
     }
 
     async fn send_raw_transaction_sync(

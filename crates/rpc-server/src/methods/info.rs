@@ -1,5 +1,6 @@
 //! What the service says about itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jsonrpsee::Extensions;
@@ -27,6 +28,14 @@ impl InfoApiServer for Info {
 
     fn client_version(&self) -> RpcResult<String> {
         Ok(concat!("txpoold/v", env!("CARGO_PKG_VERSION")).into())
+    }
+
+    fn modules(&self, ext: &Extensions) -> RpcResult<BTreeMap<String, String>> {
+        let (caller, is_embedded) = (&Call::of(ext).caller, self.0.source().upstreams().is_empty());
+        let allowed = rpc_api::methods().filter(|method| caller.is_at_least(method.role));
+        let namespaces = allowed.filter_map(|method| Some(method.name.split_once('_')?.0));
+        let served = namespaces.filter(|name| is_embedded || *name != "evm");
+        Ok(served.map(|name| (name.into(), "1.0".into())).collect())
     }
 
     fn discover(&self, ext: &Extensions) -> RpcResult<Box<RawValue>> {

@@ -97,13 +97,17 @@ pub fn export_line(line: Exported) -> ExportLine {
 }
 
 /// Takes one line of an export into `service`, and returns its hash once that is durable.
-pub async fn import(service: &Service, line: ExportLine) -> Result<TxHash, RpcError> {
+pub async fn import(
+    service: &Service,
+    line: ExportLine,
+    makes_local: bool,
+) -> Result<TxHash, RpcError> {
     let imported = match line {
-        ExportLine::Plain(raw) => service.send(raw.0).await,
+        ExportLine::Plain(raw) => service.send_as(raw.0, makes_local).await,
         ExportLine::Send(mut send) => {
             let (first, owner) = (send.first, send.key.take());
             let (raw, terms) = terms(send.into(), owner)?;
-            service.import_send(raw, SendTerms { first, ..terms }).await
+            service.import_send(raw, SendTerms { first, ..terms }, makes_local).await
         }
         ExportLine::Version(it) => {
             check_reference(&it.reference)?;

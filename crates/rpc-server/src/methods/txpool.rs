@@ -79,7 +79,7 @@ impl TxpoolApiServer for Txpool {
         let caller = &Call::of(ext).caller;
         let owner = request.reference.as_ref().map_or(Ok(None), |_| payments::owner(caller))?;
         let (raw, terms) = payments::terms(request, owner)?;
-        let sends = self.service.check(vec![raw]).await;
+        let sends = self.service.check(vec![raw]).await.making_local(caller.makes_local());
         self.service.send_with(sends, terms).await.map_err(error::rejected)
     }
 

@@ -9,6 +9,7 @@ mod listener;
 mod port;
 mod probes;
 mod response;
+mod revocation;
 mod routes;
 mod websocket;
 

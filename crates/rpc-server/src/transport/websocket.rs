@@ -25,8 +25,8 @@ use super::frames::{End, Incoming, NO_ROOM, Reader, write_frame, write_header};
 use super::inbound::{Inbound, SHORT};
 use super::port::{LINGER, Port};
 use super::response::{Body, Response, text, with_header};
+use super::revocation::LiveCaller;
 use crate::api::Api;
-use crate::auth::Auth;
 use crate::call::Caller;
 use crate::limits::{Charge, Class, Direction, Holder};
 use crate::reply::{Burst, LastNotice, Reply, Subscription};
@@ -41,6 +41,7 @@ const CALL_SIZE: usize = 8 << 10;
 const GATHERED: usize = 16 << 10;
 /// Starting or answering a call is as much work as this many bytes of notices.
 const CALL_WORK: usize = 2 << 10;
+const REVOKED: End = End::Close(CloseCode::Policy, "access has been revoked");
 const TEXT: OpCode = OpCode::Data(Data::Text);
 
 pub(super) fn is_upgrade(request: &Request<HttpBody>) -> bool {
@@ -79,16 +80,23 @@ async fn serve(api: Arc<Api>, caller: Arc<Caller>, socket: Upgraded) {
     let (mut input, socket) = tokio::io::split(TokioIo::new(socket));
     let reader = Reader::new(&mut input, caller.clone(), api.limits().body, api.limits().idle);
     let messages = stream::unfold(reader, async |mut reader| Some((reader.next().await, reader)));
+    let live = Arc::new(LiveCaller::new(api.clone(), caller.clone()));
     let mut connection = Connection {
-        output: Output { socket, caller: caller.clone(), buffer: Vec::new() },
+        live: live.clone(),
+        output: Output { socket, caller: caller.clone(), buffer: Vec::new(), is_blocked: false },
         api,
         caller,
         calls: JoinSet::new(),
         call_bytes: 0,
         subscriptions: SelectAll::new(),
     };
-    let End::Close(code, reason) = connection.run(messages).await else { return };
+    let end = tokio::select! {
+        biased;
+        () = live.revoked() => REVOKED,
+        end = connection.run(messages) => end,
+    };
     let mut output = connection.into_output();
+    let (End::Close(code, reason), false) = (end, output.is_blocked) else { return };
     let payload = [&u16::from(code).to_be_bytes(), reason.as_bytes()].concat();
     write_frame(&mut output.buffer, OpCode::Control(Control::Close), &payload);
     if output.flush().await.is_ok() && output.socket.shutdown().await.is_ok() {
@@ -99,7 +107,9 @@ async fn serve(api: Arc<Api>, caller: Arc<Caller>, socket: Upgraded) {
 
 struct Connection {
     api: Arc<Api>,
+    /// As it connected. Each call takes its role from `live`.
     caller: Arc<Caller>,
+    live: Arc<LiveCaller>,
     output: Output,
     calls: JoinSet<Answered>,
     call_bytes: usize,
@@ -136,7 +146,6 @@ impl Connection {
         let (mut unanswered_pings, mut work) = (0, 0);
         let (mut messages, mut stopped) =
             (pin!(messages), pin!(self.caller.stop.clone().cancelled_owned()));
-        let mut auths = pin!(self.api.auths());
         loop {
             let has_room = self.calls.len() < MAX_CALLS && self.call_bytes < MAX_CALL_BYTES;
             tokio::select! {
@@ -176,7 +185,6 @@ impl Connection {
                     unanswered_pings += 1;
                     self.output.control(Control::Ping, &[]);
                 }
-                Some(auth) = auths.next() => self.check_again(&auth)?,
                 () = &mut stopped => break,
             }
             self.output.flush().await?;
@@ -195,17 +203,6 @@ impl Connection {
         Ok(())
     }
 
-    /// A reload closes the connection only if it takes away what its subscriptions may rest on.
-    fn check_again(&mut self, auth: &Auth) -> Result<(), End> {
-        let old = &*self.caller;
-        let grant = auth.grant(old.access, old.grant.digest).ok().filter(|new| {
-            new.role >= old.grant.role && new.key.as_deref().map(|it| it.name()) == old.key_name()
-        });
-        let grant = grant.ok_or(End::Close(CloseCode::Policy, "access has been revoked"))?;
-        self.caller = Arc::new(Caller { grant, ..old.clone() });
-        Ok(())
-    }
-
     /// A wallet has a few calls under way, and is not made to wait.
     fn is_busy(&self) -> bool {
         self.calls.len() > 16 || !self.subscriptions.is_empty()
@@ -216,7 +213,7 @@ impl Connection {
         if is_shed && request.text.len() <= SHORT {
             return Err(NO_ROOM);
         }
-        let (api, caller) = (self.api.clone(), self.caller.clone());
+        let (api, caller) = (self.api.clone(), self.live.current().ok_or(REVOKED)?);
         self.call_bytes += request.text.len();
         self.calls.spawn(async move {
             let Inbound { text, class, mut charge } = request;
@@ -242,6 +239,8 @@ struct Output {
     socket: WriteHalf<TokioIo<Upgraded>>,
     caller: Arc<Caller>,
     buffer: Vec<u8>,
+    /// Whether a write waits for the client, perhaps within a frame, so that no other can follow.
+    is_blocked: bool,
 }
 
 impl Output {
@@ -293,7 +292,9 @@ impl Output {
             self.caller.holder.keep_waiting(Direction::Outbound);
             let mut charge = self.caller.charge(Class::Bulk);
             charge.grow_to(buffer.len().saturating_sub(2 * GATHERED)).map_err(|_| End::Broken)?;
+            self.is_blocked = true;
             self.socket.write_all_buf(&mut all).await?;
+            self.is_blocked = false;
         }
         Ok(())
     }

@@ -155,7 +155,7 @@ impl Destination<'_> {
     async fn import(&self, line: ExportLine) -> Result<Result<TxHash, RpcError>, Error> {
         let service = match self {
             Self::Remote(service) => service,
-            Self::Own(service) => return Ok(rpc_server::import(service, line).await),
+            Self::Own(service) => return Ok(rpc_server::import(service, line, false).await),
         };
         let reply = match (service.call(async |it| it.import(line.clone()).await).await, line) {
             (Err(error), ExportLine::Send(send)) if is_not_admin(&error) && send.key.is_none() => {
