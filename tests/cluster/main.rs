@@ -5,6 +5,9 @@ mod first_answer;
 #[path = "../service/harness/mod.rs"]
 mod harness;
 mod history;
+mod payments;
+#[path = "../faults/payouts.rs"]
+mod payouts;
 mod rolling;
 mod webhooks;
 

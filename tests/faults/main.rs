@@ -8,7 +8,14 @@ mod hangup;
 #[path = "../service/harness/mod.rs"]
 mod harness;
 mod migration;
+mod payouts;
 mod process;
 mod store;
 mod storm;
 mod wallets;
+
+/// The cluster suite runs the same service over two replicas.
+#[tokio::test]
+async fn each_payout_is_mined_once() {
+    payouts::pay_out(vec![harness::Setup::new()]).await;
+}

@@ -132,7 +132,7 @@ async fn known_bytes_gain_nothing_and_bad_terms_change_nothing() {
 
 #[tokio::test]
 async fn workers_that_sign_the_same_bytes_each_end_up_with_a_nonce_of_their_own() {
-    let (_chain, node, daemon) = behind_a_node().await;
+    let (chain, node, daemon) = behind_a_node().await;
     node.set(|faults| faults.latency = Duration::from_millis(20));
     let worker = async |index: u64| {
         let (terms, mut nonce) = (json!({ "reference": index.to_string(), "replace": false }), 0);
@@ -151,6 +151,14 @@ async fn workers_that_sign_the_same_bytes_each_end_up_with_a_nonce_of_their_own(
         assert_eq!((&status["hash"], &status["state"]), (&hash, &json!("pending")));
     }
     assert_eq!(daemon.counts().await, (8, 0));
+
+    let versions = [pay(0, 1, 100), pay(0, 1, 200)];
+    let pooled = daemon.pooled().await;
+    let mined = versions.iter().find(|raw| pooled.contains(&raw.hash)).unwrap();
+    chain.mine(&block_of(&[mined]));
+    daemon.reaches(mined, "mined").await;
+    let late = send(&daemon, mined, json!({ "reference": "late" })).await.unwrap_err().data;
+    assert_eq!((&late["reason"], &late["state"]), (&json!("nonce-too-low"), &Value::Null));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod keys;
 mod lifecycle;
+mod references;
 mod reload;
 mod roles;
 

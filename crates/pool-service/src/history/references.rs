@@ -95,7 +95,13 @@ impl History {
             Some(_) => self.add_label(&outcome.hash, &outcome.label),
             None => {
                 let hash = outcome.hash;
-                self.record(Outcome { kept_bytes: 0, kept_blob_bytes: 0, ..outcome });
+                // Its body is not kept here, and this replica's feed has yet to tell of it.
+                self.record(Outcome {
+                    kept_bytes: 0,
+                    kept_blob_bytes: 0,
+                    has_final_event: false,
+                    ..outcome
+                });
                 self.refile(&hash, Some(false), |_| ());
             }
         }

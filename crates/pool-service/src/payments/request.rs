@@ -43,6 +43,13 @@ pub(crate) async fn send(
     sends.admission_mut().set_terms(prepared);
     let result = admit(sends).await;
 
+    // A payment with this reference would have been a repeat, so those bytes made another.
+    if let Err(Rejected { error: SendError::Mined { refusal, .. }, .. }) = &result
+        && reference.is_some()
+        && context.read(|state| label_of(&state.pool, &hash).is_some_and(|it| it.pays().is_some()))
+    {
+        return Err(Rejected::of(hash, refusal.clone()));
+    }
     // Known bytes are kept and gain nothing, which the caller has to hear.
     let known = Err(Rejected::of(hash, Refusal::AlreadyKnown));
     if result != Ok(hash) && result != known {
