@@ -25,6 +25,7 @@ async fn commands_speak_to_people_and_to_programs_with_exit_codes_that_tell() {
         (["send", "0x02"], 1, "argument 1: typed transaction too short"),
         (["status", "--json"], 0, r#""queued":"0x1""#),
         (["tx", &hash], 0, "queued (nonce-gap): nonce 0 is missing"),
+        (["tx", &format!(" \"{hash}\" ")], 0, "nonce 0 is missing"),
         (["tx", &unknown], 1, "unknown"),
         (["tx", "0x12"], 2, "invalid value"),
         (["account", &funded(0).address().to_string()], 0, "nonces 0 to 1"),

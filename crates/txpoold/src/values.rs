@@ -68,9 +68,9 @@ pub(crate) fn ip_address(text: &str) -> Result<IpAddr, String> {
     }
 }
 
-/// One item of a list, which may have had a space after its comma.
+/// A value or an item of a list, which may have been pasted with spaces or quotes around it.
 pub(crate) fn item<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
-    text.trim().parse()
+    text.trim_matches(|it: char| it.is_whitespace() || "\"'`“”‘’".contains(it)).parse()
 }
 
 fn above_zero<T: Default + PartialEq>(value: T) -> Result<T, String> {

@@ -133,6 +133,9 @@ describe("the dashboard", { timeout: 12 * PATIENCE_MS }, () => {
     await page.reload();
     await shows(sought);
     assert.deepEqual(await hashes(), [sought]);
+    await page.goto(`${pool.http}/ui/pool/?state=Queued`);
+    await shows(sought);
+    assert.deepEqual(await hashes(), [sought]);
   });
 
   it("tells a transaction's story, whoever sent it and however it ended", async (test) => {
@@ -146,7 +149,7 @@ describe("the dashboard", { timeout: 12 * PATIENCE_MS }, () => {
       ...fees("20", "2"),
       value: parseEther("123.5"),
     });
-    proxy.refuse(bump, words);
+    proxy.refuse(bump, `${words}\u202e`);
     const winner = await send(bump);
     await node.rpc("anvil_setCode", stranger.address.replace(/.{4}$/, "0000"), "0x60006000fd");
     const to = `0x${stranger.address.slice(2, -4).toLowerCase()}0000` as const;
@@ -163,6 +166,7 @@ describe("the dashboard", { timeout: 12 * PATIENCE_MS }, () => {
       await shows(text);
     }
     await shows(/Received \d/);
+    await shows("is banned\\u202e");
     assert.equal(await page.locator("img").count(), 0);
     await audit("transaction");
     await search(reverted);
@@ -232,6 +236,41 @@ describe("the dashboard", { timeout: 12 * PATIENCE_MS }, () => {
       await shows(newer);
       assert.equal(await page.evaluate("document.activeElement.textContent"), newer);
     }
+  });
+
+  it("keeps an aimed row in its place while warnings come and go above it", async (test) => {
+    const { proxy, pool, wallet, send } = await stack(test, 2);
+    const payer = await wallet();
+    const hash = await send(payer.transfer(0));
+    const { page, shows } = await open(test, pool, `/ui/account/%20${payer.address}%20`);
+    const link = page.getByRole("link", { name: hash });
+    await link.hover();
+    const top = async () => (await link.boundingBox())?.y ?? Number.NaN;
+    const place = await top();
+    const isStill = async () => assert.ok(Math.abs((await top()) - place) <= 2);
+    await send(payer.transfer(9));
+    await shows("nonces 1 to 8");
+    await isStill();
+    proxy.faults.down = true;
+    await shows("is down", "#warnings");
+    await isStill();
+    proxy.faults.down = false;
+    await shows(/^ready/, "#health");
+    await isStill();
+  });
+
+  it("does not give a wallet a lower nonce's reason as its own", async (test) => {
+    const keys = `${tempFolder()}/keys.toml`;
+    appendFileSync(keys, spawnSync(binary(), ["key", "new", "desk", "--role", "reader"]).stdout);
+    const access = ["--auth.keys", keys, "--auth.anonymous", "wallet"];
+    const pool = await startTxpoold(["--dev.period=0", ...access]);
+    test.after(() => pool.stop());
+    const payer = signer();
+    await pool.rpc("eth_sendRawTransaction", await payer.transfer(0, fees("0.1")));
+    const behind = await pool.rpc<Hash>("eth_sendRawTransaction", await payer.transfer(1));
+    const { shows } = await open(test, pool, `/ui/tx/${behind}`);
+    await shows("it or a lower nonce: offers less than the base fee");
+    await shows("A key is needed");
   });
 
   it("warns of nodes that are down, throttle, hang or run out of quota", async (test) => {

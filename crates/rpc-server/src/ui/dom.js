@@ -3,12 +3,17 @@
 /** @typedef {Node | string | false | null | undefined} Part */
 /** @typedef {Record<string, string | number | false | undefined>} Attributes */
 
+/** @type {(text: string) => string} Spells out the characters that would reverse what follows. */
+const inOrder = (text) =>
+  text.replaceAll(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
+
 /** @type {<E extends Element>(element: E, attributes: Attributes, parts: Part[]) => E} */
 function fill(element, attributes, parts) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== undefined && value !== false) element.setAttribute(name, String(value));
   }
-  for (const part of parts) if (part) element.append(part);
+  for (const part of parts)
+    if (part) element.append(typeof part === "string" ? inOrder(part) : part);
   return element;
 }
 
@@ -78,7 +83,7 @@ function update(node, wanted, force) {
     if (node.nodeValue !== wanted.nodeValue) node.nodeValue = wanted.nodeValue;
     return;
   }
-  const holds = !force && node.matches(".rows:has([data-key])") && isAimedAt(node);
+  const holds = !force && node.matches(".rows:has(tr[data-key])") && isAimedAt(node);
   if (holds && order(node) !== order(wanted)) {
     node.classList.add("held");
     return;
@@ -92,5 +97,24 @@ function update(node, wanted, force) {
   patch(node, wanted, force);
 }
 
+/** @type {(change: () => void) => void} Keeps an aimed table still, whatever changes above it. */
+export function steadily(change) {
+  const [page, view] = [document.documentElement.style, byId("view").style];
+  const aimed =
+    document.querySelector(".rows:hover") ?? document.querySelector(".rows:focus-within");
+  const before = aimed?.getBoundingClientRect();
+  change();
+  if (!aimed?.isConnected || !before || before.top > innerHeight) {
+    page.minHeight = view.paddingTop = "";
+    return;
+  }
+  const drift = () => Math.round(aimed.getBoundingClientRect().top - before.top);
+  if (drift() === 0) return;
+  // A short page needs room to scroll down, and one at its top cannot scroll up.
+  page.minHeight = `${scrollY + drift() + innerHeight}px`;
+  scrollBy(0, drift());
+  if (drift() < 0) view.paddingTop = `${(Number.parseFloat(view.paddingTop) || 0) - drift()}px`;
+}
+
 /** @type {(id: string, ...parts: Part[]) => void} */
-export const show = (id, ...parts) => patch(byId(id), h("div", {}, ...parts));
+export const show = (id, ...parts) => steadily(() => patch(byId(id), h("div", {}, ...parts)));

@@ -1,7 +1,7 @@
 // Shows the view that the URL names, keeps it fresh, and moves between views without a reload.
 
 import { explain, hasKey, NeedsKey, setKey } from "./api.js";
-import { byId, h, patch, show } from "./dom.js";
+import { byId, h, patch, show, steadily } from "./dom.js";
 import { parseHex } from "./format.js";
 import { markSection, refreshHeader } from "./header.js";
 import { notice, pathOf } from "./parts.js";
@@ -32,7 +32,7 @@ async function refresh(force = false) {
   try {
     const sections = await own.view.load();
     if (!isWanted()) return;
-    patch(content, h("div", {}, ...sections), force);
+    steadily(() => patch(content, h("div", {}, ...sections), force));
     show("progress");
     own.isLoaded = true;
   } catch (error) {
@@ -64,7 +64,7 @@ function arrive() {
   const [view, place] = [viewOf(new URL(location.href)), places.get(id)];
   visit = { id, view, search, loads: 0, isLoaded: Boolean(place?.nodes.length) };
   document.title = `${view.title} · txpoold`;
-  markSection(location.pathname);
+  markSection(location.pathname.replace(/\/+$/, ""));
   show("title", view.title);
   show("progress", !visit.isLoaded && notice("quiet", search ? "Searching…" : "Loading…"));
   content.replaceChildren(...(place?.nodes ?? []));
@@ -106,7 +106,8 @@ function copy(button) {
 async function resume(button) {
   const rows = button.closest(".rows");
   await refresh(true);
-  rows?.querySelector("a")?.focus({ preventScroll: true });
+  const first = rows?.isConnected ? rows.querySelector("a") : null;
+  (first ?? byId("title")).focus({ preventScroll: true });
 }
 
 addEventListener("click", (event) => {

@@ -39,11 +39,11 @@ const SCRIPTS: &[(&str, &str)] = &files![
 /// The type and the content of what `path` names, if it is a part of the dashboard.
 pub(crate) fn file(path: &str) -> Option<(&'static str, &'static str)> {
     let path = path.strip_prefix("/ui")?;
-    match path.split('/').collect::<Vec<_>>()[..] {
-        [""] | ["", "" | "pool" | "stuck" | "upstreams" | "search"] | ["", "account" | "tx", _] => {
+    match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+        [""] | ["", "pool" | "stuck" | "upstreams" | "search"] | ["", "account" | "tx", _] => {
             Some(("text/html; charset=utf-8", include_str!("index.html")))
         }
-        ["", "page.css"] => Some(("text/css; charset=utf-8", include_str!("page.css"))),
+        _ if path == "/page.css" => Some(("text/css; charset=utf-8", include_str!("page.css"))),
         _ => {
             let (_, script) = SCRIPTS.iter().find(|(name, _)| *name == path)?;
             Some(("text/javascript; charset=utf-8", script))

@@ -20,7 +20,11 @@ export const badge = (text, tone = TONES.get(text) ?? "quiet") =>
   h("span", { class: `badge ${tone}` }, text);
 
 /** @type {(tx: { state: string, success?: boolean | undefined }) => HTMLElement} */
-export const stateBadge = ({ state, success }) => badge(success === false ? "reverted" : state);
+export function stateBadge({ state, success }) {
+  // Until its receipt is read, it may have reverted.
+  if (state === "mined" && success === undefined) return badge(state, "quiet");
+  return badge(success === false ? "reverted" : state);
+}
 
 /** @type {(...parts: Part[]) => HTMLElement} */
 export const quiet = (...parts) => h("span", { class: "quiet" }, ...parts);
@@ -89,8 +93,18 @@ export function table(headings, rows, empty) {
 /** @type {Map<string, string>} The API pages forwards only, so the way back is remembered. */
 const previousPages = new Map();
 
+/**
+ * Puts the links to other pages into a table, so that they are held with its rows and skip none.
+ * @type {(rows: HTMLElement, url: URL, next: string | null) => HTMLElement}
+ */
+export function paged(rows, url, next) {
+  const links = pager(url, next);
+  if (links) rows.append(links);
+  return rows;
+}
+
 /** @type {(url: URL, next: string | null) => Part} */
-export function pager(url, next) {
+function pager(url, next) {
   /** @type {(cursor: string | null) => string} */
   const at = (cursor) => {
     const query = new URLSearchParams(url.search);

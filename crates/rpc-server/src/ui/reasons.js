@@ -2,7 +2,7 @@
 
 import { decimal, gwei } from "./format.js";
 
-/** @import { Account, Transaction } from "./types.js" */
+/** @import { Account, Transaction, TxState } from "./types.js" */
 
 const REASONS = new Map([
   ["nonce-gap", "a lower nonce is missing"],
@@ -27,8 +27,19 @@ const REASONS = new Map([
 /** @type {(reason: string | null | undefined) => string} */
 export const inWords = (reason) => (reason ? (REASONS.get(reason) ?? reason) : "");
 
+/** @type {(tx: TxState) => boolean} Not if its nonce is used, since it may be mined already. */
+export const isWaiting = ({ state, reason }) =>
+  (state === "pending" || state === "queued") && reason !== "outcome-unknown";
+
+/** @type {(tx: TxState) => string} A status also gives the reason of a lower nonce that holds it up. */
+export function reasonOf(tx) {
+  const mayBeBehind = isWaiting(tx) && BigInt(tx.nonce) > 0n && tx.reason !== "nonce-gap";
+  return `${tx.reason && mayBeBehind ? "it or a lower nonce: " : ""}${inWords(tx.reason)}`;
+}
+
 /** @type {(account: Account, hash: string, nonce: string) => string} Of a pooled transaction. */
 export function whyWaiting({ obstacles, blocker, nonce: first }, hash, nonce) {
+  if (BigInt(nonce) < BigInt(first)) return inWords("outcome-unknown");
   const own = obstacles.filter((it) => it.hash === hash).map((it) => it.message);
   if (blocker && BigInt(blocker.nonce) < BigInt(nonce)) {
     const behind = `waits behind ${blocker.hash ? "" : "the missing "}nonce ${decimal(blocker.nonce)}`;

@@ -26,10 +26,13 @@ const notFound = {
   ],
 };
 
+/** @type {(text: string) => string} Unlike `decodeURIComponent`, it takes a stray `%`. */
+const decoded = (text) => new URLSearchParams(`text=${text}`).get("text") ?? "";
+
 /** @type {(url: URL) => View} */
 export function viewOf(url) {
   const [, , name = "", subject = url.hash.slice(1)] = url.pathname.split("/");
-  const hex = parseHex(subject);
+  const hex = parseHex(decoded(subject));
   if (hex) return hex.length === 42 ? account(hex, url) : transaction(hex);
   return LISTS.get(name)?.(url) ?? notFound;
 }

@@ -9,7 +9,8 @@ use jsonrpsee::core::client::{self, ClientT};
 use jsonrpsee::http_client::HttpClient;
 use rpc_api::TxpoolApiClient;
 use rpc_api::types::{
-    AccountStatus, Blocker, Listed, Page, Query, StateName, StuckAccount, StuckQuery, TxStatus,
+    AccountStatus, Blocker, Listed, Page, Query, StateName, StuckAccount, StuckQuery, TxState,
+    TxStatus,
 };
 use rpc_api::units::{amount, gwei};
 use serde::Serialize;
@@ -23,6 +24,8 @@ use crate::error::Error;
 const OPTIONAL_WAIT: Duration = Duration::from_secs(3);
 /// So many of an account's transactions are listed.
 const LISTED: u64 = 100;
+/// The reason of a pooled transaction whose nonce is used, perhaps by itself.
+const OUTCOME_UNKNOWN: &str = "outcome-unknown";
 
 /// A status, and what else is known. Any of the rest may be closed to the caller's role.
 #[derive(Serialize)]
@@ -31,7 +34,7 @@ struct Story {
     status: TxStatus,
     #[serde(skip)]
     body: Option<Transaction>,
-    /// Its sender, while it is pooled.
+    /// Its sender, while it waits for a block.
     #[serde(skip)]
     account: Option<AccountStatus>,
     #[serde(skip)]
@@ -51,10 +54,10 @@ pub(super) async fn transaction(client: &Client, hash: TxHash) -> Result<bool, E
     let read = async |rpc: &HttpClient| {
         let Some(status) = lookup::status(rpc, hash).await? else { return Ok(None) };
         let (from, nonce) = (status.state.from, status.state.nonce);
-        let is_pooled = matches!(status.state.state, StateName::Pending | StateName::Queued);
+        let is_waiting = is_waiting(&status.state);
         let (body, account, versions) = tokio::join!(
             optional(rpc.request::<Option<Transaction>, _>("eth_getTransactionByHash", [hash])),
-            async { if is_pooled { optional(rpc.account_status(from)).await } else { None } },
+            async { if is_waiting { optional(rpc.account_status(from)).await } else { None } },
             optional(rpc.nonce_status(from, nonce)),
         );
         let (body, versions) = (body.flatten(), versions.unwrap_or_default());
@@ -96,10 +99,23 @@ async fn optional<T>(call: impl Future<Output = Result<T, client::Error>>) -> Op
 }
 
 fn story(story: &Option<Story>) -> Vec<String> {
-    let mut rows = report::transaction(&story.as_ref().map(|story| story.status.clone()));
-    let Some(Story { status, body, account, versions }) = story else { return rows };
+    let Some(Story { status, body, account, versions }) = story else {
+        return report::transaction(&None);
+    };
     let (hash, nonce) = (status.state.hash, status.state.nonce);
+    let mut shown = status.clone();
+    if let Some(whose) = whose_reason(&status.state, account.as_ref()) {
+        shown.state.reason = shown.state.reason.map(|it| format!("{whose}: {it}").into());
+    }
+    let mut rows = report::transaction(&Some(shown));
+    if status.state.reason.as_deref() == Some(OUTCOME_UNKNOWN) {
+        rows.push(row(
+            "Outcome",
+            "it may be mined: its nonce is used, and no node has said by what",
+        ));
+    }
     rows.extend(status.state.reference.as_ref().map(|text| row("Reference", text)));
+    rows.extend(cancellation(status, versions).map(|words| row("Cancel", words)));
     if let Some(body) = body {
         rows.push(row("To", body.to().map_or("a new contract".into(), |to| format!("{to:#x}"))));
         rows.push(row("Value", amount(body.value())));
@@ -108,6 +124,11 @@ fn story(story: &Option<Story>) -> Vec<String> {
         rows.extend(paid.map(|price| row("Price paid", gwei(U128::from(price)))));
     } else {
         rows.extend(status.to.map(|to| row("To", format!("{to:#x}"))));
+        let why = match status.state.state {
+            StateName::Replaced | StateName::Dropped => "not kept once it has left the pool",
+            _ => "the chain did not give them",
+        };
+        rows.push(row("Value", format!("unknown, as are the fees: {why}")));
     }
     if let Some(account) = account {
         rows.push(row("Base fee", gwei(account.base_fee)));
@@ -119,6 +140,33 @@ fn story(story: &Option<Story>) -> Vec<String> {
     let others = versions.iter().map(|it| &it.state).filter(|it| it.hash != hash);
     rows.extend(others.map(|it| row("Version", format!("{} {}", it.hash, report::state(it)))));
     rows
+}
+
+fn is_waiting(tx: &TxState) -> bool {
+    matches!(tx.state, StateName::Pending | StateName::Queued)
+        && tx.reason.as_deref() != Some(OUTCOME_UNKNOWN)
+}
+
+/// A status also gives the reason of a lower nonce that holds it up. `None` if it is surely its own.
+fn whose_reason(tx: &TxState, account: Option<&AccountStatus>) -> Option<&'static str> {
+    let reason = tx.reason.as_deref()?;
+    if !is_waiting(tx) || tx.nonce.is_zero() || reason == "nonce-gap" {
+        return None;
+    }
+    let Some(account) = account else { return Some("it or a lower nonce") };
+    let is_own = account.nonce == tx.nonce
+        || account.obstacles.iter().any(|it| it.hash == Some(tx.hash) && it.reason == reason);
+    (!is_own).then_some("a lower nonce")
+}
+
+fn cancellation(status: &TxStatus, versions: &[TxStatus]) -> Option<&'static str> {
+    let all = || versions.iter().chain([status]).map(|it| &it.state);
+    all().find(|it| it.cancelled == Some(true))?;
+    Some(match all().find(|it| it.state == StateName::Mined) {
+        Some(winner) if winner.cancelled == Some(true) => "mined: the payment was cancelled",
+        Some(_) => "too late: the payment was mined",
+        None => "sent; it counts only if it is mined",
+    })
 }
 
 fn holdings(Holdings { status, pooled }: &Holdings) -> Vec<String> {
@@ -157,6 +205,7 @@ fn why_waiting(account: &AccountStatus, hash: TxHash, nonce: U64) -> String {
     }));
     match account.nonce {
         _ if !causes.is_empty() => causes.join("; "),
+        first if first > nonce => "its nonce is used, so it may be mined".into(),
         first if first < nonce => format!("in line behind nonce {first}"),
         _ => "first in line".into(),
     }

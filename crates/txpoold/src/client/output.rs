@@ -45,7 +45,9 @@ impl Client {
 pub(crate) fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
-        match character.is_control() {
+        // These two ranges set the direction of the text that follows.
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match character.is_control() || reorders {
             true => printable.push_str(&format!("\\u{:04x}", u32::from(character))),
             false => printable.push(character),
         }

@@ -3,7 +3,7 @@
 import { call, listPool } from "../api.js";
 import { h } from "../dom.js";
 import { age, amount, count, decimal, gwei, hex } from "../format.js";
-import { card, copyable, facts, itself, notice, pager, stateBadge, table } from "../parts.js";
+import { card, copyable, facts, itself, notice, paged, stateBadge, table } from "../parts.js";
 import { advice, feeCap, tip, whyWaiting } from "../reasons.js";
 import { versionTable } from "./versions.js";
 
@@ -74,7 +74,7 @@ export const account = (address, url) => ({
           ["Incoming", incoming],
         ),
       ),
-      card("Pooled", pooledTable(status, rows), pager(url, next)),
+      card("Pooled", paged(pooledTable(status, rows), url, next)),
       past.length > 0 && card("Last used nonces", versionTable(past)),
     ];
   },

@@ -3,12 +3,16 @@
 import { listPool } from "../api.js";
 import { h } from "../dom.js";
 import { age, amount, decimal, gwei, hex, parseGwei, parseHex } from "../format.js";
-import { card, copyable, link, notice, pager, quiet, stateBadge, table } from "../parts.js";
+import { card, copyable, link, notice, paged, quiet, stateBadge, table } from "../parts.js";
 import { feeCap, inWords } from "../reasons.js";
 
 /** @import { Pooled, Query, View } from "../types.js" */
 
 const PAGE = 50;
+const STATES = ["pending", "queued"];
+
+/** @type {(params: URLSearchParams) => string} */
+const stateOf = (params) => params.get("state")?.trim().toLowerCase() ?? "";
 
 /** @type {(params: URLSearchParams) => { query: Query, faults: string[] }} */
 function readFilters(params) {
@@ -25,8 +29,9 @@ function readFilters(params) {
     if (wei !== undefined) query[`${name}FeeCap`] = hex(wei);
     else if (text) faults.push(`“${text}” is not a number of gwei, such as 1.5.`);
   }
-  const state = params.get("state");
-  if (state) query.states = [state];
+  const state = stateOf(params);
+  if (STATES.includes(state)) query.states = [state];
+  else if (state) faults.push(`“${state}” is neither pending nor queued.`);
   return { query, faults };
 }
 
@@ -35,8 +40,8 @@ function filterForm(params) {
   /** @type {(label: string, name: string, inputmode: string) => HTMLElement} */
   const field = (label, name, inputmode) =>
     h("label", {}, label, h("input", { name, inputmode, value: params.get(name) ?? "" }));
-  const states = ["", "pending", "queued"].map((value) =>
-    h("option", { value, selected: params.get("state") === value && "" }, value || "any"),
+  const states = ["", ...STATES].map((value) =>
+    h("option", { value, selected: stateOf(params) === value && "" }, value || "any"),
   );
   return h(
     "form",
@@ -66,18 +71,26 @@ const row = ({ state, reason, receivedAt, transaction: tx }) => ({
 });
 
 /** @type {(url: URL) => View} */
-export const pool = (url) => ({
-  title: "Pool",
-  async load() {
-    const { query, faults } = readFilters(url.searchParams);
-    const filters = card("Filters", filterForm(url.searchParams));
-    if (faults.length > 0) return [filters, notice("bad", faults.join(" "))];
-    const { rows, next } = await listPool(query, PAGE);
-    const headings = ["Transaction", "State", "From", "Nonce", "To", "Value", "Fee cap", "Age"];
-    const empty = next ? "None so far. Go on to search the rest." : "No transaction matches.";
-    return [
-      filters,
-      card("By sender and nonce", table(headings, rows.map(row), empty), pager(url, next)),
-    ];
-  },
-});
+export function pool(url) {
+  /** @type {string | null} Nothing before this cursor matched, so the next refresh begins here. */
+  let resume = null;
+  return {
+    title: "Pool",
+    async load() {
+      const { query, faults } = readFilters(url.searchParams);
+      const filters = card("Filters", filterForm(url.searchParams));
+      if (faults.length > 0) return [filters, notice("bad", faults.join(" "))];
+      const { rows, next } = await listPool(resume ? { ...query, cursor: resume } : query, PAGE);
+      if (rows.length === 0) resume = next;
+      const headings = ["Transaction", "State", "From", "Nonce", "To", "Value", "Fee cap", "Age"];
+      const empty = next ? "None so far. Still searching…" : "No transaction matches.";
+      return [
+        filters,
+        card("By sender and nonce", paged(table(headings, rows.map(row), empty), url, next)),
+        resume &&
+          rows.length > 0 &&
+          notice("quiet", "Reload to search the senders before these again."),
+      ];
+    },
+  };
+}

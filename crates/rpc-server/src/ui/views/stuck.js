@@ -2,7 +2,7 @@
 
 import { call } from "../api.js";
 import { age, count } from "../format.js";
-import { card, link, pager, table } from "../parts.js";
+import { card, link, paged, table } from "../parts.js";
 
 /** @import { StuckAccount, View } from "../types.js" */
 
@@ -36,8 +36,7 @@ export const stuck = (url) => ({
       card(
         "Oldest first",
         `${count(stuckAccounts)} in all`,
-        stuckTable(accounts),
-        pager(url, next),
+        paged(stuckTable(accounts), url, next),
       ),
     ];
   },

@@ -1,11 +1,12 @@
 // One transaction's story. The pool tells what it knows, and the chain is asked for the rest.
 
-import { call, explain, optional } from "../api.js";
+import { call, explain, NeedsKey, optional } from "../api.js";
 import { h } from "../dom.js";
 import { amount, count, decimal, gwei, moment } from "../format.js";
 import { badge, card, columns, copyable, facts, itself } from "../parts.js";
 import { notice, quiet, stateBadge, table } from "../parts.js";
-import { advice, feeCap, inWords, tip, whyWaiting } from "../reasons.js";
+import { advice, feeCap, isWaiting, reasonOf, tip, whyWaiting } from "../reasons.js";
+import { keyForm } from "./key.js";
 import { versionTable } from "./versions.js";
 
 /** @import { Account, Block, Receipt, Transaction, TxStatus, View } from "../types.js" */
@@ -17,7 +18,8 @@ import { versionTable } from "./versions.js";
  * @property {Transaction | null | undefined} tx
  * @property {Receipt | null | undefined} [receipt]
  * @property {Block | null | undefined} [block]
- * @property {Account | undefined} [account] Its sender, while it is pooled.
+ * @property {Account | undefined} [account] Its sender, while it waits for a block.
+ * @property {boolean} [needsKey] Whether its sender is closed to the caller.
  * @property {boolean} [isForeign] Whether only the chain knows it.
  */
 
@@ -25,13 +27,19 @@ import { versionTable } from "./versions.js";
 async function readOwn(status) {
   const { hash, state, from, blockNumber } = status;
   const isPooled = state === "pending" || state === "queued";
+  let needsKey = false;
+  const readAccount = () =>
+    call("txpool_accountStatus", from).catch((error) => {
+      needsKey = error instanceof NeedsKey;
+      return undefined;
+    });
   const [tx, account, receipt, block] = await Promise.all([
     isPooled || blockNumber ? optional(call("eth_getTransactionByHash", hash)) : null,
-    isPooled ? optional(call("txpool_accountStatus", from)) : undefined,
+    isWaiting(status) ? optional(readAccount()) : undefined,
     blockNumber ? optional(call("eth_getTransactionReceipt", hash)) : null,
     blockNumber ? optional(call("eth_getBlockByNumber", blockNumber, false)) : null,
   ]);
-  return { status, tx, account, receipt, block };
+  return { status, tx, account, receipt, block, needsKey };
 }
 
 /** @type {(hash: string) => Promise<Story | undefined>} */
@@ -46,8 +54,8 @@ async function readForeign(hash) {
   const { from, nonce } = tx;
   /** @type {TxStatus} */
   const status = { hash, from, nonce, state: "pending", final: false, deliveries: [] };
-  if (!receipt) return { status, tx, isForeign: true };
-  const { blockNumber } = receipt;
+  const blockNumber = receipt?.blockNumber ?? tx.blockNumber;
+  if (!blockNumber) return { status, tx, isForeign: true };
   const [block, finalized] = await Promise.all(
     [blockNumber, "finalized"].map((name) => optional(call("eth_getBlockByNumber", name, false))),
   );
@@ -65,12 +73,23 @@ function explanation(story) {
   const { status, account, isForeign } = story;
   if (succeeded(story) === false) return "It was mined and failed: its value was not transferred.";
   if (isForeign) return "It came by another route, or this pool has forgotten it.";
-  if (!account || status.reason === "outcome-unknown") return inWords(status.reason);
-  return whyWaiting(account, status.hash, status.nonce);
+  if (account) return whyWaiting(account, status.hash, status.nonce);
+  const lacksReceipt = status.state === "mined" && succeeded(story) === undefined;
+  return lacksReceipt ? "Whether it succeeded is not yet known." : reasonOf(status);
 }
 
-/** @type {(story: Story) => HTMLElement} */
-function summary(story) {
+/** @type {(versions: TxStatus[]) => Part} */
+function cancellation(versions) {
+  if (!versions.some((it) => it.cancelled)) return undefined;
+  const winner = versions.find((it) => it.state === "mined");
+  if (!winner) return "A cancellation was sent. It counts only if it is mined.";
+  return winner.cancelled
+    ? "The payment was cancelled by a transfer to its sender."
+    : "A cancellation came too late: the payment was mined.";
+}
+
+/** @type {(story: Story, versions: TxStatus[]) => HTMLElement} */
+function summary(story, versions) {
   const { status, tx } = story;
   const to = tx?.to ?? status.to;
   const state = stateBadge({ state: status.state, success: succeeded(story) });
@@ -81,7 +100,7 @@ function summary(story) {
       ["Hash", itself(status.hash)],
       ["State", h("span", {}, state, " ", status.final && badge("final"), " ", explanation(story))],
       ["Reference", status.reference],
-      ["Cancelled", status.cancelled && "The payment was cancelled by a transfer to its sender."],
+      ["Cancellation", cancellation([status, ...versions])],
       ["Replaced by", status.replacedBy && copyable(status.replacedBy)],
       ["Nonce used by", status.nonceUsedBy && copyable(status.nonceUsedBy)],
       ["From", copyable(status.from)],
@@ -125,9 +144,10 @@ function timeline({ status, block, isForeign }) {
   const { state, receivedAt, blockNumber, confirmations, deliveries } = status;
   const taken = deliveries.filter((it) => it.outcome === "accepted").length;
   const minedAt = status.minedAt ?? block?.timestamp;
+  const pooled = isWaiting(status) ? "Not yet mined" : "May be mined: its nonce is used";
   const outcome = {
-    queued: "Not yet mined",
-    pending: "Not yet mined",
+    queued: pooled,
+    pending: pooled,
     mined: `Mined in block ${count(blockNumber ?? 0)}`,
     replaced: "Replaced",
     dropped: "Dropped",
@@ -167,10 +187,11 @@ export const transaction = (hash) => ({
     const versions = await optional(call("txpool_nonceStatus", status.from, status.nonce));
     const hasRivals = versions?.some((it) => it.hash !== hash || it.nonceUsedBy);
     return [
-      summary(story),
+      summary(story, versions ?? []),
       columns(timeline(story), fees(story)),
       versions && hasRivals && card("Versions of this nonce", versionTable(versions, hash)),
       nodes(status),
+      story.needsKey && keyForm(""),
     ];
   },
 });

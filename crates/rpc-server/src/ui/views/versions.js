@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { age, count, decimal } from "../format.js";
 import { badge, copyable, quiet, stateBadge, table } from "../parts.js";
-import { inWords } from "../reasons.js";
+import { reasonOf } from "../reasons.js";
 
 /** @import { TxStatus } from "../types.js" */
 
@@ -15,7 +15,7 @@ export function versionTable(versions, current) {
     cells: [
       decimal(it.nonce),
       h("span", {}, copyable(it.hash), it.hash === current && quiet(" this one")),
-      h("span", {}, stateBadge(it), " ", quiet(inWords(it.reason))),
+      h("span", {}, stateBadge(it), " ", quiet(reasonOf(it))),
       it.receivedAt && `${age(it.receivedAt)} ago`,
       it.blockNumber && h("span", {}, winner.cloneNode(true), ` in block ${count(it.blockNumber)}`),
     ],
