@@ -49,6 +49,10 @@ async fn the_next_leader_releases_a_bump_and_a_new_replica_knows_a_final_referen
     })
     .await;
     let exported = b.admin().command(&["export"]).await.stdout;
+    etcd.control("del --prefix txpoold/").await;
+    let keys =
+        async || etcd.control("get --prefix --keys-only txpoold/1337/payments/").await.stdout;
+    until("the payment's return", async || !keys().await.is_empty()).await;
     b.kill().await;
     let again = sign(&wallet, TxEip1559 { value: U256::from(1), ..priced(1, 200) });
     let knows_it = async |etcd: &Etcd| {

@@ -117,11 +117,10 @@ impl Service {
         }
     }
 
-    /// One life of the service. It knows nothing of the last, so it sends all that the ledger lacks.
+    /// One life of the service. It knows nothing of the last, so it sends all that the ledger lacks; and
+    /// again, since a payout that has had a hash may still lose its nonce.
     async fn live(&self, rng: &mut Rng) {
-        let mut unpaid = BTreeSet::from_iter(1..=self.payouts);
-        self.ledger.borrow().mined.values().for_each(|(payout, _)| _ = unpaid.remove(payout));
-        let unpaid = RefCell::new(unpaid);
+        let unpaid = RefCell::new(BTreeSet::new());
         let worker = async |mut rng: Rng| {
             while let Some(payout) = { || unpaid.borrow_mut().pop_first() }() {
                 self.pay(payout, &mut rng).await;
@@ -129,10 +128,41 @@ impl Service {
             }
         };
         let workers = async {
-            join_all((0..WORKERS).map(|_| worker(rng.fork()))).await;
-            self.is_all_sent.set(true);
+            loop {
+                unpaid.replace(self.unpaid());
+                join_all((0..WORKERS).map(|_| worker(rng.fork()))).await;
+                self.is_all_sent.set(true);
+                sleep(20 * BLOCK_TIME).await;
+            }
         };
         tokio::join!(workers, self.keep_books());
+    }
+
+    fn unpaid(&self) -> BTreeSet<u64> {
+        let mut unpaid = BTreeSet::from_iter(1..=self.payouts);
+        self.ledger.borrow().mined.values().for_each(|(payout, _)| _ = unpaid.remove(payout));
+        unpaid
+    }
+
+    /// What each replica says of some payouts that are not final in the ledger.
+    async fn explain(&self) -> String {
+        let mut open = self.unpaid();
+        for (hash, (payout, _)) in &self.ledger.borrow().mined {
+            open.extend((!self.ledger.borrow().is_final.contains(hash)).then_some(payout));
+        }
+        let (mut lines, replicas) = (Vec::new(), self.replicas.borrow().len());
+        for payout in open.iter().take(5) {
+            let is_booked = !self.unpaid().contains(payout);
+            for replica in 0..replicas {
+                let params = json!([funded(0).address(), payout.to_string()]);
+                let (Ok(status) | Err(status)) =
+                    self.call(replica, "txpool_referenceStatus", params).await;
+                lines.push(format!(
+                    "payout {payout} (booked: {is_booked}) at replica {replica}: {status}"
+                ));
+            }
+        }
+        lines.join("\n")
     }
 
     async fn pay(&self, payout: u64, rng: &mut Rng) {
@@ -255,7 +285,9 @@ pub(crate) async fn pay_out(setups: Vec<Setup>) {
         let count = || service.ledger.borrow().is_final.len() as u64;
         while count() < payouts {
             let before = count();
-            until("a final payout", async || count() > before).await;
+            let next = until("a final payout", async || count() > before);
+            let waited = tokio::time::timeout(Duration::from_secs(50), next).await;
+            assert!(waited.is_ok(), "the ledger stays incomplete:\n{}", service.explain().await);
         }
         for daemon in &daemons {
             until("an empty pool", async || daemon.counts().await == (0, 0)).await;

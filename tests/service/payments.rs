@@ -328,3 +328,51 @@ async fn references_and_bumps_go_through_an_export_whatever_is_mined_meanwhile()
     chain.mine(&[]);
     daemon.reaches(&bump, "pending").await;
 }
+
+#[tokio::test]
+async fn a_bump_that_could_not_be_mined_is_refused_where_the_node_judges_gas() {
+    let (_chain, _node, daemon) = behind_a_node().await;
+    for gas_limit in [20_000, 100_000_000] {
+        let bump = sign(&funded(0), TxEip1559 { gas_limit, ..priced(0, 200) });
+        let refusal = with_bumps(&daemon, &pay(0, 1, 100), &[bump]).await.unwrap_err();
+        assert_eq!(refusal.data["reason"], "invalid-bump");
+    }
+}
+
+#[tokio::test]
+async fn an_import_that_cannot_keep_a_reference_fails() {
+    let (chain, _node, daemon) = behind_a_node().await;
+    let raw = pay(0, 1, 100);
+    daemon.send(&raw).await;
+    let file =
+        daemon.setup.write("export", json!({ "raw": raw.bytes, "reference": "a" }).to_string());
+    assert_eq!(daemon.admin().command(&["import", &file]).await.code, 1);
+    assert_eq!(daemon.command(&["import", &file]).await.code, 1);
+    chain.mine(&block_of(&[&raw]));
+    daemon.reaches(&raw, "mined").await;
+    assert_eq!(daemon.command(&["import", &file]).await.code, 1);
+    assert_eq!(daemon.admin().command(&["import", &file]).await.code, 0);
+    assert_eq!(status_of(&daemon, "a").await["state"], "mined");
+}
+
+#[tokio::test]
+async fn a_winner_that_no_node_shows_is_asked_for_until_one_does() {
+    let (chain, node, daemon) = behind_a_node().await;
+    let (raw, unseen_bump) = (pay(0, 1, 100), pay(0, 1, 300));
+    named(&daemon, &raw, "a").await;
+    node.set(|faults| faults.scripted = vec![("eth_getTransactionByHash", Ok(Value::Null))]);
+    chain.mine(&block_of(&[&unseen_bump]));
+    finalize(&chain, &daemon, &raw).await;
+    let status = daemon.try_call("txpool_referenceStatus", json!([funded(0).address(), "a"])).await;
+    assert_eq!(status.unwrap_err().data["reason"], "chain-unavailable");
+
+    let daemon = daemon.kill().await.start().await;
+    let asked = node.count("eth_getTransactionByHash");
+    until("another look", async || node.count("eth_getTransactionByHash") > asked).await;
+    node.set(|faults| faults.scripted.clear());
+    until("the winner", async || {
+        chain.mine(&[]);
+        daemon.status(unseen_bump.hash).await["reference"] == "a"
+    })
+    .await;
+}

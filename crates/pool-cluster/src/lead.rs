@@ -153,6 +153,6 @@ fn subject(link: &Link, kv: &KeyValue) -> Option<Subject> {
         Named::Guard(sender) => Some(Subject::Sender(sender)),
         Named::Entry(key) => Some(Subject::Entry { key, is_removal: link.is_removed(key) }),
         Named::Reservation(key) => Some(Subject::Reservation(key)),
-        Named::Payments | Named::Heights | Named::Clock | Named::Deliveries => None,
+        Named::Payments(_) | Named::Heights | Named::Clock | Named::Deliveries => None,
     }
 }

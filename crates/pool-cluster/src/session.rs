@@ -61,6 +61,8 @@ pub(crate) struct Sessions<'a> {
     clock: Mutex<Vec<u8>>,
     /// The locals that etcd was found to lack.
     absent: Mutex<Vec<Arc<Tx>>>,
+    /// The named payments that it was found to lack.
+    absent_payments: Mutex<Vec<Key>>,
 }
 
 impl<'a> Sessions<'a> {
@@ -71,8 +73,8 @@ impl<'a> Sessions<'a> {
         proposer: &'a Proposer,
         replica: &'a Replica,
     ) -> Self {
-        let (history, clock, absent) = Default::default();
-        Self { config, chain, link, proposer, replica, history, clock, absent }
+        let (history, clock, absent, absent_payments) = Default::default();
+        Self { config, chain, link, proposer, replica, history, clock, absent, absent_payments }
     }
 
     pub(crate) async fn run(&self) -> Failure {
@@ -114,6 +116,7 @@ impl<'a> Sessions<'a> {
             self.link.reach(etcd.revision_of(keys.clock()).await?, BACKLOG_PATIENCE).await?;
             tracing::info!(member = member.origin().ascii_serialization(), "in step with etcd");
             self.link.connected(etcd.clone());
+            self.republish_payments(&etcd).await?;
             self.republish().await;
             std::future::pending().await
         };
@@ -176,6 +179,7 @@ impl<'a> Sessions<'a> {
     async fn read_everything(&self, etcd: &Etcd, revision: i64) -> Result<Vec<Arc<Tx>>, Fault> {
         let (before, keys) = (self.replica.start_over(), self.link.keys());
         let mut present = HashSet::<Key>::default();
+        let mut payments: HashSet<_> = self.replica.payment_keys().into_iter().collect();
         self.link.start_over();
         self.clock.lock().clear();
         for key in [keys.clock(), keys.heights()] {
@@ -190,10 +194,16 @@ impl<'a> Sessions<'a> {
                     Some(Named::Entry(key)) => Some(key),
                     _ => None,
                 }));
+                for named in page.iter().filter_map(|kv| keys.parse(kv.key())) {
+                    if let Named::Entry(key) | Named::Payments(key) = named {
+                        payments.remove(&key);
+                    }
+                }
                 self.apply(&page, Age::Stored).await?;
             }
         }
         self.link.set_applied(revision);
+        *self.absent_payments.lock() = payments.into_iter().collect();
         tracing::info!(entries = present.len(), revision, "read the pool from etcd");
         let absent =
             before.range(..).filter(|it| it.origin == Origin::Rpc && !present.contains(&it.key));
@@ -235,7 +245,7 @@ impl<'a> Sessions<'a> {
                 Some(Named::Reservation(key)) => {
                     writes.push(Replicated::Reservation(key, decode(kv)?))
                 }
-                Some(Named::Payments) => writes.push(Replicated::Payments(decode(kv)?)),
+                Some(Named::Payments(_)) => writes.push(Replicated::Payments(decode(kv)?)),
                 Some(Named::Deliveries) => writes.push(Replicated::Deliveries(decode(kv)?)),
                 Some(Named::Heights) => self.link.set_heights(decode(kv)?, kv.mod_revision()),
                 Some(Named::Clock) => clock = Some(kv.value().to_vec()),
@@ -247,6 +257,17 @@ impl<'a> Sessions<'a> {
             *self.clock.lock() = clock;
         }
         Ok(())
+    }
+
+    /// Without them, a replica that joins later would make those payments again.
+    async fn republish_payments(&self, etcd: &Etcd) -> Result<(), ClusterDown> {
+        loop {
+            let Some(key) = self.absent_payments.lock().last().copied() else { return Ok(()) };
+            if let Some(payments) = self.replica.payments_at(key) {
+                self.link.payments().share((etcd, self.link.keys()), key, &payments).await?;
+            }
+            self.absent_payments.lock().pop();
+        }
     }
 
     /// Waits for the chain first: most of what etcd lacks, it lacks because that is final.

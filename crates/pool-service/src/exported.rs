@@ -22,7 +22,7 @@ pub struct Version {
     pub payment: Payment,
     pub cancels: bool,
     pub replaced_by: Option<TxHash>,
-    /// The block in which its nonce was used, and by which transaction, if that is known.
+    /// The block in which its nonce was used, and by which transaction, once that is final.
     pub winner: Option<(u64, TxHash)>,
 }
 
@@ -36,7 +36,7 @@ impl Version {
             payment: payment.clone(),
             cancels: outcome.label.cancels,
             replaced_by: if let State::Replaced(by) = outcome.state { Some(by) } else { None },
-            winner: outcome.used_at.zip(winner),
+            winner: outcome.used_at.zip(winner).filter(|_| outcome.has_final_event),
         })
     }
 }

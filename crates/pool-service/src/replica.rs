@@ -21,6 +21,7 @@ use crate::cluster::{
 use crate::context::Context;
 use crate::deliveries::Delivery;
 use crate::error::{ClusterDown, SendError};
+use crate::history::Class;
 use crate::journal::Stored;
 use crate::payments::rules::{Ruling, label_of, rule};
 use crate::reservations::{Accepted, Decision, Wait, waits};
@@ -169,6 +170,16 @@ impl Replica {
                 None => false,
             });
         });
+    }
+
+    /// The keys at which a local has left the pool that made or cancelled a named payment.
+    pub fn payment_keys(&self) -> Vec<Key> {
+        let mut keys: Vec<_> = self.context.read(|state| {
+            let locals = state.pool.history().after(None).filter(|it| it.class == Class::Local);
+            locals.filter(|it| it.label.payment.is_some()).map(|it| it.key).collect()
+        });
+        keys.dedup();
+        keys
     }
 
     /// What has to stay in the cluster once the entry at `key` is deleted.

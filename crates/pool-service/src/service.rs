@@ -86,7 +86,7 @@ impl Service {
     }
 
     /// The version of a named payment that won its nonce, or else the newest.
-    pub async fn version_of(&self, reference: &Reference) -> Option<TxHash> {
+    pub async fn version_of(&self, reference: &Reference) -> Result<Option<TxHash>, SourceError> {
         request::shown_version(&self.context, reference).await
     }
 
@@ -109,12 +109,13 @@ impl Service {
     }
 
     /// Sends an exported transaction. Its reference is kept even if its nonce has been used since.
+    /// `None` if its bytes were known before, and so have not gained its terms.
     pub async fn import_send(
         &self,
         raw: Vec<u8>,
         terms: SendTerms,
         makes_local: bool,
-    ) -> SendResult {
+    ) -> Result<Option<TxHash>, crate::Rejected> {
         transfer::import_send(&self.context, raw, terms, makes_local).await
     }
 

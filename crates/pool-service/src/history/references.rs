@@ -66,7 +66,7 @@ impl References {
         if outcome.retention == Retention::Settled && outcome.used_at.is_some() {
             self.by_expiry.insert(place, outcome.hash);
         }
-        if outcome.timeline.nonce_used_by.is_some() && outcome.kept_until == 0 {
+        if outcome.timeline.nonce_used_by.is_some() {
             self.losers.insert(outcome.hash);
         }
     }

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use alloy_consensus::Transaction;
 use alloy_primitives::{Address, Bytes, TxHash, U256};
-use pool_core::{Label, Reference, Refusal, State as TxState, Terms, Tx, content_digest};
+use pool_core::{
+    Judge, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
+};
 use serde_json::value::to_raw_value;
 use state_adapter::{Inclusion, SourceError};
 
@@ -13,6 +16,8 @@ use crate::context::Context;
 use crate::error::{Rejected, SendError};
 use crate::history::{Class, NonceUse, Outcome};
 use crate::sends::{Sends, on_all_cores};
+
+const TRANSFER_GAS: u64 = 21_000;
 
 /// What a client may attach to a send.
 pub struct SendTerms {
@@ -70,15 +75,25 @@ async fn admit(mut sends: Sends<'_>) -> SendResult {
 }
 
 /// The version of the payment that won its nonce, or else the newest.
-pub(crate) async fn shown_version(context: &Context, reference: &Reference) -> Option<TxHash> {
-    // Without an answer, what is known is told.
-    let _ = identify_rival(context, reference).await;
-    context.read(|state| Standing::of(&state.pool, reference)).map(|standing| standing.shown)
+pub(crate) async fn shown_version(
+    context: &Context,
+    reference: &Reference,
+) -> Result<Option<TxHash>, SourceError> {
+    identify_rival(context, reference).await?;
+    Ok(context.read(|state| Standing::of(&state.pool, reference)).map(|standing| standing.shown))
+}
+
+/// Whether it is now known if what has used the payment's nonce makes that payment.
+pub(crate) async fn try_to_identify(context: &Context, reference: &Reference) -> bool {
+    matches!(identify_rival(context, reference).await, Ok(Some(_)))
+        || context
+            .read(|state| Standing::of(&state.pool, reference))
+            .is_none_or(|it| it.rival.is_none())
 }
 
 /// If an unknown transaction has used the payment's nonce, reads it from the chain. One that makes the same
 /// payment becomes its winner; of any other, the hash is returned.
-pub(crate) async fn identify_rival(
+async fn identify_rival(
     context: &Context,
     reference: &Reference,
 ) -> Result<Option<TxHash>, SourceError> {
@@ -133,6 +148,7 @@ async fn prepare(
 ) -> Result<(Arc<Tx>, Demands), SendError> {
     let bumps = recover_bumps(context, bumps, tx.received_at().unwrap_or(0)).await?;
     context.config().pool.check_bumps(tx, &bumps)?;
+    check_gas(tx, &bumps, &context.head().rules)?;
     let reference = reference.map(|text| Reference { sender: tx.sender(), owner, text });
     let unrelated = match &reference {
         Some(reference) => identify_rival(context, reference).await?,
@@ -140,6 +156,20 @@ async fn prepare(
     };
     let tx = tx.clone().with_terms(Terms { label: Label::NONE, bumps, bump_after });
     Ok((Arc::new(tx), Demands { reference, replace, first, unrelated }))
+}
+
+/// Where gas is left to the node, that judges only `tx`, and a bump is released without asking it.
+fn check_gas(tx: &Tx, bumps: &[Arc<Tx>], rules: &Rules) -> Result<(), Refusal> {
+    let (own, content) = (tx.signed().gas_limit(), tx.content());
+    for (index, bump) in bumps.iter().enumerate().filter(|_| rules.judge == Judge::Node) {
+        let least = if bump.content() == content { own } else { own.min(TRANSFER_GAS) };
+        let most = own.max(rules.gas_limit);
+        if !(least..=most).contains(&bump.signed().gas_limit()) {
+            let cause = format!("its gas limit must be from {least} to {most}");
+            return Err(Refusal::InvalidBump { index, cause });
+        }
+    }
+    Ok(())
 }
 
 async fn recover_bumps(

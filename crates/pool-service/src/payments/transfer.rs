@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::TxHash;
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Key, Label, Origin, Payment, Query, Reason, Refusal, State as TxState, Tx};
 
@@ -83,15 +84,16 @@ pub(crate) async fn export(
 }
 
 /// Sends an exported transaction. If its nonce has been used since, its reference is kept all the same.
+/// `None` if its bytes were known before, and so have not gained its terms.
 pub(crate) async fn import_send(
     context: &Arc<Context>,
     raw: Vec<u8>,
     terms: SendTerms,
     makes_local: bool,
-) -> SendResult {
+) -> Result<Option<TxHash>, Rejected> {
     let mut sends = Sends::check(context, vec![raw]).await.making_local(makes_local);
     let Some(tx) = sends.admission_mut().next_tx() else {
-        return request::send(context, sends, terms).await;
+        return request::send(context, sends, terms).await.map(Some);
     };
     let (hash, sender) = (tx.hash(), tx.sender());
     let payment = terms.reference.clone().map(|text| Payment {
@@ -99,6 +101,7 @@ pub(crate) async fn import_send(
         first: terms.first.unwrap_or(hash),
         content: tx.content(),
     });
+    let has_bumps = !terms.bumps.is_empty();
     let was_known = context.read(|state| label_of(&state.pool, &hash).is_some());
     let result = request::send(context, sends, terms).await;
     match (&result, payment) {
@@ -116,9 +119,17 @@ pub(crate) async fn import_send(
             import_version(context, Version { hash, nonce, payment, cancels, replaced_by, winner })
                 .await?;
         }
+        (Err(Rejected { error: SendError::Refused(Refusal::AlreadyKnown), .. }), payment) => {
+            let lacks_bumps = context.read(|state| {
+                state.pool.pool().by_hash(&hash).is_some_and(|it| it.bumps().is_empty())
+            });
+            if payment.is_some() || (has_bumps && lacks_bumps) {
+                return Ok(None);
+            }
+        }
         _ => {}
     }
-    result
+    result.map(Some)
 }
 
 /// Remembers a version, and has its receipt looked up if its nonce is used. Returns once that is durable.

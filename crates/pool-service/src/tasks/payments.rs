@@ -1,5 +1,6 @@
 //! Releases the bumps that are due, ages the references, and finds out what has used their nonces.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use alloy_primitives::Address;
@@ -11,13 +12,15 @@ use crate::bumps::{Outlook, Release};
 use crate::cluster::{Order, Proposal};
 use crate::context::{Context, unix_time};
 use crate::history::History;
-use crate::payments::request::identify_rival;
+use crate::payments::request::try_to_identify;
 use crate::state::State;
 
 const RELEASE_PERIOD: Duration = Duration::from_millis(100);
 /// A look for bumps holds the lock, so the next comes after this many times as long as it took.
 const RELEASE_REST: u32 = 50;
 const REFERENCE_PERIOD: Duration = Duration::from_secs(1);
+/// How soon the nodes are asked again for a transaction that they did not show.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(context: &Context) {
     let bumps = async {
@@ -32,11 +35,18 @@ pub(crate) async fn run(context: &Context) {
         }
     };
     let references = async {
+        let (mut unidentified, mut retry_at) = (BTreeSet::new(), Instant::now());
         loop {
             sleep(REFERENCE_PERIOD).await;
-            for reference in context.write(|state| state.pool.edit_history(History::take_losers)) {
-                // A send with this reference, or a call for its status, asks again.
-                let _ = identify_rival(context, &reference).await;
+            let mut due = context.write(|state| state.pool.edit_history(History::take_losers));
+            if Instant::now() >= retry_at {
+                due.append(&mut unidentified);
+                retry_at = Instant::now() + RETRY_DELAY;
+            }
+            for reference in due {
+                if !try_to_identify(context, &reference).await {
+                    unidentified.insert(reference);
+                }
             }
             let age =
                 |state: &mut State| state.pool.edit_history(|it| it.age_references(unix_time()));

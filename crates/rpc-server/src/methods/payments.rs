@@ -107,7 +107,16 @@ pub async fn import(
         ExportLine::Send(mut send) => {
             let (first, owner) = (send.first, send.key.take());
             let (raw, terms) = terms(send.into(), owner)?;
-            service.import_send(raw, SendTerms { first, ..terms }, makes_local).await
+            let known = || {
+                params::invalid(
+                    "these bytes were known here before, so they cannot take this reference or these bumps",
+                )
+            };
+            service
+                .import_send(raw, SendTerms { first, ..terms }, makes_local)
+                .await
+                .transpose()
+                .ok_or_else(known)?
         }
         ExportLine::Version(it) => {
             check_reference(&it.reference)?;

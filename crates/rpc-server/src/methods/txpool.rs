@@ -91,7 +91,7 @@ impl TxpoolApiServer for Txpool {
     ) -> RpcResult<Option<TxStatus>> {
         payments::check_reference(&text)?;
         let reference = Reference { sender, owner: payments::owner(&Call::of(ext).caller)?, text };
-        match self.service.version_of(&reference).await {
+        match self.service.version_of(&reference).await.map_err(error::unreadable)? {
             Some(hash) => self.transaction_status(ext, hash).await,
             None => Ok(None),
         }

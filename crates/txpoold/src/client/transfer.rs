@@ -159,7 +159,22 @@ impl Destination<'_> {
         };
         let reply = match (service.call(async |it| it.import(line.clone()).await).await, line) {
             (Err(error), ExportLine::Send(send)) if is_not_admin(&error) && send.key.is_none() => {
-                service.call(async |it| it.send(send.into()).await).await
+                let is_named = send.reference.is_some();
+                match service.call(async |it| it.send(send.into()).await).await {
+                    // For plain bytes these count as done.
+                    Err(ClientError::Refused(refusal))
+                        if is_named
+                            && ErrorData::of(&refusal).is_some_and(|data| {
+                                matches!(&*data.reason, "already-known" | "nonce-too-low")
+                            }) =>
+                    {
+                        let cause = refusal.message();
+                        return Ok(Err(params::invalid(format!(
+                            "{cause}, so its reference is not kept; import by the admin port or --datadir"
+                        ))));
+                    }
+                    reply => reply,
+                }
             }
             (Err(error), _) if is_not_admin(&error) => {
                 let advice = "this reference can be imported only by the admin port or --datadir";
@@ -248,6 +263,9 @@ async fn write_locals(
     } else if let service = endpoint.connect()?
         && !write_as_admin(&service, &mut write).await?
     {
+        eprintln!(
+            "references and held-back bumps are left out: they need the admin port or --datadir"
+        );
         let (yes, limit) = (Some(true), Some(U64::from(PAGE)));
         let mut query = Query { locals_only: yes, raw: yes, limit, ..Query::default() };
         loop {
