@@ -27,6 +27,18 @@ async fn the_replica_that_takes_a_send_submits_it_and_a_refusal_holds_on_all() {
 }
 
 #[tokio::test]
+async fn what_no_node_took_needs_no_bump_at_another_replica_and_stays_known_without_etcd() {
+    let Pair { replicas: [a, b], nodes, mut etcd, chain: _chain } = pair().await;
+    let [kept, cheaper] = [100, 90].map(|percent| sign(&funded(0), priced(0, percent)));
+    nodes.iter().for_each(|node| node.set(|faults| faults.refusal = Some("no".into())));
+    a.send(&kept).await;
+    b.send(&cheaper).await;
+
+    etcd.kill(0).await;
+    assert_eq!(b.try_send(&cheaper).await.unwrap_err().message, "already known");
+}
+
+#[tokio::test]
 async fn a_send_whose_replica_dies_while_it_waits_is_kept_by_another() {
     let Pair { replicas: [a, b], nodes, etcd: _etcd, chain: _chain } = pair().await;
     let raw = sign(&funded(0), transfer(0));

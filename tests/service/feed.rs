@@ -1,5 +1,7 @@
 //! The stored feed: no gap and no repeat, whatever happens to the process.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -112,7 +114,7 @@ async fn a_kill_amid_sends_takes_back_no_event_and_leaves_one_for_each_pooled_tr
 }
 
 #[tokio::test]
-async fn what_became_final_while_it_was_down_is_told_once_after_any_reorgs() {
+async fn what_became_final_while_it_was_down_is_told_once_and_a_reorg_gives_new_ids() {
     let chain = mock_chain();
     chain.finalize(0);
     let node = MockNode::start(&chain).await;
@@ -150,6 +152,7 @@ async fn what_became_final_while_it_was_down_is_told_once_after_any_reorgs() {
     assert_eq!(story(&events, &late), ["pending", "mined", "mined, final"]);
     let reorged = [["pending", "mined"]; 3].concat();
     assert_eq!(story(&events, &winner), [&reorged[..], &["mined", "mined, final"]].concat());
+    assert_eq!(HashSet::<_>::from_iter(events.iter().map(|it| &it["id"])).len(), events.len());
     for event in events.iter().filter(|event| event["final"] == true) {
         match event["state"] == "mined" {
             true => assert!(event["success"] == true && event["minedAt"].is_string(), "{event}"),

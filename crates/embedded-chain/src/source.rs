@@ -58,7 +58,12 @@ impl Blockchain {
             for &index in group {
                 let executed = positions[index].and_then(|at| executed.get(at.index as usize));
                 let (timestamp, success) = (Some(header.timestamp), executed.map(|tx| tx.success));
-                locations[index] = Location::Mined(Inclusion { block, timestamp, success });
+                locations[index] = Location::Mined(Inclusion {
+                    block,
+                    block_hash: Some(header.hash),
+                    timestamp,
+                    success,
+                });
             }
         }
         Ok(locations)

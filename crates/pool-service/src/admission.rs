@@ -273,7 +273,7 @@ impl Admission {
             Ok(Ruling::Repeat(first)) => return Ok(Placed::Done(Ok(first))),
             Ok(Ruling::Wait(answer)) => return Err(Stop::Needs(Need::Answer(answer))),
             Err(refusal) => {
-                self.confirm(&refusal, (&source, at), state)?;
+                self.confirm((hash, key), &refusal, (&source, at), state)?;
                 if is_shared { tx } else { return Err(refusal.into()) }
             }
         };
@@ -306,7 +306,7 @@ impl Admission {
             false => state.pool.check(&tx, via, account),
         };
         if let Err(refusal) = verdict {
-            self.confirm(&refusal, (&source, at), state)?;
+            self.confirm((hash, key), &refusal, (&source, at), state)?;
             // Other replicas may have written what would change the verdict.
             if !is_shared || has_unverified_blobs {
                 return Err(refusal.into());
@@ -400,6 +400,7 @@ impl Admission {
     /// Passes if `refusal` stands whatever the chain may have done since the sender's account was read.
     fn confirm(
         &mut self,
+        (hash, key): (TxHash, Key),
         refusal: &Refusal,
         (source, at): (&Source, ReadAt),
         state: &State,
@@ -408,9 +409,13 @@ impl Admission {
             return Ok(());
         }
         if let Some(Err(failure)) = &self.reading {
+            let history = state.pool.history();
+            let is_settled = history
+                .at(key)
+                .any(|it| it.is_final(history.finalized()) || (it.hash == hash && it.is_mined()));
             // The funds may well be there: say that we cannot tell, not that they are missing.
             let is_guess = matches!(refusal, Refusal::InsufficientFunds(_))
-                || (*source == Source::History && !matches!(refusal, Refusal::NonceTooLow { .. }));
+                || (*source == Source::History && !is_settled);
             return if is_guess { Err(Stop::Fails(failure.clone().into())) } else { Ok(()) };
         }
         match self.second_look {

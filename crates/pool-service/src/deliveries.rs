@@ -65,7 +65,9 @@ impl From<&Answer> for DeliveryOutcome {
             Answer::Accepted => Self::Accepted,
             Answer::Unreachable(cause) => Self::Unreachable(cause.clone()),
             Answer::Refused(refusal) => match (refusal.message.clone(), refusal.kind) {
-                (words, RefusalKind::Passing) => Self::RefusedForNow(words),
+                (words, RefusalKind::Passing | RefusalKind::NonceTooLow) => {
+                    Self::RefusedForNow(words)
+                }
                 (words, RefusalKind::BelowFloor { min_tip }) => Self::BelowFloor(words, min_tip),
                 (words, _) => Self::Refused(words),
             },

@@ -106,6 +106,7 @@ impl Replica {
                         Replicated::Entry(key, mut entry) => {
                             let labels = std::mem::take(&mut entry.labels);
                             apply_entry(state, key, entry, age, now);
+                            count_first_answers(state, key, count);
                             for (hash, label) in &labels {
                                 state.pool.edit_history(|history| history.add_label(hash, label));
                             }
@@ -395,6 +396,15 @@ fn apply_entry(
             state.pool.learn(hash, key, TxState::Dropped(Reason::Removed));
             state.sync.set_nonce_ahead(key.sender, None);
         }
+    }
+}
+
+/// The answers that came while a transaction was reserved also count once it is pooled.
+fn count_first_answers(State { pool, .. }: &mut State, key: Key, upstreams: usize) {
+    if let Some(hash) = pool.pool().get(key).map(|(saved, _)| saved.tx.hash())
+        && let Some(last) = pool.deliveries().of(&hash).last().cloned()
+    {
+        pool.note_delivery(hash, last, upstreams);
     }
 }
 

@@ -262,6 +262,10 @@ async fn propose(
         let verdicts = cluster.propose(whole.iter().map(|(_, it)| it.clone()).collect()).await;
         let mut blocking = Vec::new();
         context.read(|state| {
+            let is_acknowledged = |tx: &Tx| {
+                let held = state.pool.pool().get(tx.key());
+                held.is_some_and(|(it, _)| it.tx.hash() == tx.hash() && it.origin == Origin::Rpc)
+            };
             for ((place, proposal), verdict) in whole.into_iter().zip(verdicts) {
                 let tx: &Tx = proposal.tx();
                 let verdict = match (verdict, state.reservations.answer_to(tx)) {
@@ -284,6 +288,9 @@ async fn propose(
                         || SendError::OutcomeUnknown("its reservation has ended unseen".into()),
                         SendError::UpstreamRefused,
                     )),
+                    (Err(SendError::ClusterUnavailable(_)), _) if is_acknowledged(tx) => {
+                        Err(Refusal::AlreadyKnown.into())
+                    }
                     (Err(error), _) => Err(error),
                 };
                 let result =

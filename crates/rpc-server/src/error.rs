@@ -172,7 +172,11 @@ pub fn rejected(Rejected { hash, error }: Rejected) -> RpcError {
             (data.state, data.block_number) = (Some(StateName::Mined), Some(U64::from(*block)));
             CALL_EXECUTION_FAILED_CODE
         }
-        SendError::UpstreamRefused(_) => CALL_EXECUTION_FAILED_CODE,
+        // Wallets classify by the code too, but would retry one that means "busy" to them.
+        SendError::UpstreamRefused(refusal) => match refusal.code {
+            LIMIT_EXCEEDED_CODE | INTERNAL_ERROR_CODE => CALL_EXECUTION_FAILED_CODE,
+            code => code,
+        },
         SendError::Busy
         | SendError::ClusterUnavailable(_)
         | SendError::ChainUnavailable(SourceError::Throttled) => LIMIT_EXCEEDED_CODE,

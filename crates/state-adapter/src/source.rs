@@ -152,6 +152,7 @@ pub enum Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inclusion {
     pub block: u64,
+    pub block_hash: Option<B256>,
     /// The block's time in Unix seconds, unless its header is pruned.
     pub timestamp: Option<u64>,
     /// The receipt's status, if it has one.

@@ -10,7 +10,6 @@ import {
   http,
   parseEther,
   parseGwei,
-  RpcError as ViemRpcError,
   toHex,
 } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
@@ -58,19 +57,17 @@ async function ethersCode(url: string, raw: Hex): Promise<unknown> {
   return outcome.code;
 }
 
-/** viem's class for the words of the refusal, if it has one, and those words. */
+/** viem's class for the refusal, and its words. */
 async function viemCause(url: string, { account, request }: Send) {
   const client = createWalletClient({ account, chain, transport: http(url) });
   const outcome: unknown = await client.sendTransaction(request).catch(caught);
   assert.ok(outcome instanceof BaseError && outcome.cause instanceof BaseError, `${url} took it`);
-  // Other words get a class by the error's code, which differs between nodes.
-  const name = outcome.cause instanceof ViemRpcError ? undefined : outcome.cause.name;
-  return { name, words: outcome.details };
+  return { name: outcome.cause.name, words: outcome.details };
 }
 
 async function assertClassified(send: Send, ethers: string, viem?: string): Promise<void> {
   const own = await viemCause(proxy.http, send);
-  assert.equal(own.name, viem);
+  if (viem !== undefined) assert.equal(own.name, viem);
   assert.deepEqual(await viemCause(pool.http, send), own);
   assert.equal(await ethersCode(proxy.http, send.raw), ethers);
   assert.equal(await ethersCode(pool.http, send.raw), ethers);

@@ -23,7 +23,7 @@ pub(crate) fn block_of(raws: &[&Raw]) -> Vec<pool_core::Signed> {
     raws.iter().map(|raw| raw.signed.clone()).collect()
 }
 
-/// How often `node` has been offered `raw`.
+/// How often `node` has been sent `raw`.
 pub(crate) fn offers(node: &MockNode, raw: &Raw) -> usize {
     node.received().iter().filter(|received| **received == raw.bytes).count()
 }

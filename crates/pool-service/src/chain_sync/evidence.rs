@@ -58,14 +58,16 @@ pub(super) fn nonce_uses(
     readings: &Readings,
 ) -> BTreeMap<Key, NonceUse> {
     let uses = listed(pool, update, &readings.retired).filter_map(|(block, hash, key)| {
-        let (number, timestamp) = (block.id.number, Some(block.timestamp));
+        let (number, block_hash, timestamp) =
+            (block.id.number, Some(block.id.hash), Some(block.timestamp));
         let used = match readings.located.get(&hash) {
             Some(Location::Mined(receipt)) if receipt.block == number => {
-                NonceUse::By(hash, Inclusion { timestamp, ..*receipt })
+                NonceUse::By(hash, Inclusion { block_hash, timestamp, ..*receipt })
             }
-            _ if block.verified => {
-                NonceUse::By(hash, Inclusion { block: number, timestamp, success: None })
-            }
+            _ if block.verified => NonceUse::By(
+                hash,
+                Inclusion { block: number, block_hash, timestamp, success: None },
+            ),
             // No account will be read for it, so only a lookup can tell.
             _ if pool.history().get(&hash).is_some() && pool.pool().get(key).is_none() => {
                 NonceUse::Unknown { after: number.saturating_sub(1), block: number }

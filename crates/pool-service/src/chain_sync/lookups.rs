@@ -51,8 +51,9 @@ pub(super) struct Lookups {
 }
 
 impl Lookups {
-    pub(super) fn is_empty(&self) -> bool {
-        self.attempts.is_empty()
+    /// Whether an answer may still come soon. Some never come, and nothing may wait for those.
+    pub(super) fn is_busy(&self) -> bool {
+        self.attempts.values().any(|attempts| *attempts < STATUS_ATTEMPTS)
     }
 
     pub(super) fn next_due(&self) -> Option<Time> {

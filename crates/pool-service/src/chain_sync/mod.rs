@@ -347,9 +347,9 @@ impl ChainSync {
         }
     }
 
-    /// Whether any outcome waits for a lookup.
+    /// Whether any outcome waits for a lookup that has not been tried for long.
     pub(crate) fn is_looking_up(&self) -> bool {
-        !self.lookups.is_empty()
+        self.lookups.is_busy()
     }
 
     /// When [`Self::next_lookups`] will have work even if nothing happens.

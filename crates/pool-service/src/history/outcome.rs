@@ -174,10 +174,11 @@ impl Outcome {
 
     /// What its nonce's use means for the `other` version, which was in no block up to `after`.
     pub(crate) fn nonce_use(&self, other: TxHash, after: u64) -> Option<NonceUse> {
-        let Timeline { mined_at: timestamp, success, nonce_used_by: rival, .. } = self.timeline;
+        let Timeline { mined_at: timestamp, success, block_hash, nonce_used_by: rival, .. } =
+            self.timeline;
         let block = self.used_at?;
         Some(if self.is_mined() {
-            NonceUse::By(self.hash, Inclusion { block, timestamp, success })
+            NonceUse::By(self.hash, Inclusion { block, block_hash, timestamp, success })
         } else if rival.is_some_and(|rival| rival != other) {
             NonceUse::Elsewhere { block, rival }
         } else {
@@ -213,6 +214,10 @@ impl Outcome {
         }
         (self.used_at, self.unknown_after) = (Some(used.block()), None);
         self.timeline.nonce_used_by = rival;
+        self.timeline.block_hash = match used {
+            NonceUse::By(_, inclusion) => inclusion.block_hash,
+            _ => None,
+        };
     }
 
     /// Forgets the use of its nonce, whose block has left the chain.

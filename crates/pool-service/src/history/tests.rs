@@ -19,7 +19,7 @@ fn local(id: u8, nonce: u64, state: State) -> Outcome {
 }
 
 fn mined(id: u8, block: u64) -> NonceUse {
-    NonceUse::By(hash(id), Inclusion { block, timestamp: None, success: None })
+    NonceUse::By(hash(id), Inclusion { block, block_hash: None, timestamp: None, success: None })
 }
 
 fn states(history: &mut History, ids: &[u8]) -> Vec<Option<State>> {

@@ -120,7 +120,7 @@ async fn identify_rival(
             let to = state.pool.history().at(key).find(|it| it.label == label).and_then(|it| it.to);
             let unseen = Outcome::new(hash, key, TxState::Pending, Class::Local);
             state.pool.edit_history(|history| history.adopt(Outcome { to, label, ..unseen }));
-            let inclusion = Inclusion { block, timestamp: None, success: None };
+            let inclusion = Inclusion { block, block_hash: None, timestamp: None, success: None };
             state.pool.use_nonce(key, NonceUse::By(hash, inclusion));
         }
     });

@@ -98,7 +98,10 @@ impl Bench {
         (head.number, head.fees.base) = (head.number + 1, base_fee);
         let (mut update, block) = (HeadUpdate::new(head), head.number);
         let hash = tx.map(Tx::hash).unwrap_or_default();
-        let used = NonceUse::By(hash, Inclusion { block, timestamp: None, success: Some(true) });
+        let used = NonceUse::By(
+            hash,
+            Inclusion { block, block_hash: None, timestamp: None, success: Some(true) },
+        );
         let held = tx.and_then(|tx| self.state.pool.pool().get(tx.key()));
         update.mined.extend(tx.map(|tx| Mined {
             hash,

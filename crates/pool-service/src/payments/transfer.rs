@@ -140,7 +140,12 @@ pub(crate) async fn import_version(context: &Context, version: Version) -> SendR
     context.journal().health().map_err(|down| fail(down.into()))?;
     let used = match winner {
         Some((block, winner)) => {
-            let inclusion = state_adapter::Inclusion { block, timestamp: None, success: None };
+            let inclusion = state_adapter::Inclusion {
+                block,
+                block_hash: None,
+                timestamp: None,
+                success: None,
+            };
             Some(NonceUse::By(winner, inclusion))
         }
         None => {

@@ -153,6 +153,7 @@ impl ChainSource for Source {
                 // A node without a receipt is believed, for the blocks that the service has asked about.
                 Some(block) if block > tx.after => Some(Location::Mined(Inclusion {
                     block,
+                    block_hash: None,
                     timestamp: Some(block),
                     success: Some(true),
                 })),

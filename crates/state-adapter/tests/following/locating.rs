@@ -14,9 +14,18 @@ fn sought(seed: u64, tx: &Signed, after: u64, used_by: u64) -> Sought {
     Sought { hash: *tx.tx_hash(), key, after, used_by }
 }
 
+/// The mock's block hashes are checked where events' ids are.
+fn without_hashes(locations: Vec<Location>) -> Vec<Location> {
+    let strip = |location| match location {
+        Location::Mined(it) => Location::Mined(Inclusion { block_hash: None, ..it }),
+        other => other,
+    };
+    locations.into_iter().map(strip).collect()
+}
+
 const fn mined(block: u64) -> Location {
     let timestamp = Some(1_800_000_000 + 12 * block);
-    Location::Mined(Inclusion { block, timestamp, success: Some(true) })
+    Location::Mined(Inclusion { block, block_hash: None, timestamp, success: Some(true) })
 }
 
 /// A chain whose block 2 used three nonces: by our transaction, by a rival, and by an
@@ -39,7 +48,7 @@ async fn locate(saw_blocks: bool, fault: fn(&mut Faults)) -> (Vec<Location>, Loc
     node.set(fault);
     let mut following = Following::resume(&[&node], applied).await;
     following.reach(chain.head()).await;
-    (following.source.locate(&sought).await, by_rival)
+    (without_hashes(following.source.locate(&sought).await), by_rival)
 }
 
 fn without_old_receipts(faults: &mut Faults) {
@@ -85,7 +94,7 @@ async fn without_old_state_an_index_that_reaches_back_settles_it() {
 #[tokio::test]
 async fn a_receipt_counts_though_its_block_is_pruned_or_does_not_list_it() {
     let (found, _) = locate(false, |faults| faults.pruned_below = 100).await;
-    let timeless = Inclusion { block: 2, timestamp: None, success: Some(true) };
+    let timeless = Inclusion { block: 2, block_hash: None, timestamp: None, success: Some(true) };
     assert_eq!(found[0], Location::Mined(timeless));
     let (found, _) = locate(true, |faults| faults.hides_transactions = true).await;
     assert_eq!(found, [mined(2), Location::Unknown, Location::Unknown]);
@@ -107,7 +116,7 @@ async fn what_an_indexing_node_cannot_tell_is_asked_of_the_next_and_holds_up_no_
         .await;
 
     assert_eq!(alone.source.locate(&sought).await, [Location::Unknown, by_rival, ABSENT]);
-    assert_eq!(both.source.locate(&sought).await, [mined(2), by_rival, ABSENT]);
+    assert_eq!(without_hashes(both.source.locate(&sought).await), [mined(2), by_rival, ABSENT]);
     alone.reach(chain.mine(&[])).await;
 }
 
@@ -118,14 +127,14 @@ async fn many_transactions_of_one_block_cost_one_call() {
     let block: Vec<_> = (0..50).map(|nonce| transfer(1, nonce)).collect();
     following.reach(chain.mine(&block)).await;
     let sought: Vec<_> = block.iter().map(|tx| sought(1, tx, 0, 1)).collect();
-    assert_eq!(following.source.locate(&sought).await, [mined(1); 50]);
+    assert_eq!(without_hashes(following.source.locate(&sought).await), [mined(1); 50]);
     assert_eq!(
         ["eth_getBlockReceipts", "eth_getTransactionReceipt"].map(|it| node.count(it)),
         [1, 0]
     );
 
     node.set(|faults| faults.lacks = vec!["eth_getBlockReceipts"]);
-    assert_eq!(following.source.locate(&sought).await, [mined(1); 50]);
+    assert_eq!(without_hashes(following.source.locate(&sought).await), [mined(1); 50]);
 }
 
 #[tokio::test]

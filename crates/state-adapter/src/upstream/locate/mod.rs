@@ -238,7 +238,12 @@ impl Upstreams {
                 None => self.recent.read().timestamp(block.number),
             };
             let success = receipt.success();
-            case.location = Location::Mined(Inclusion { block: block.number, timestamp, success });
+            case.location = Location::Mined(Inclusion {
+                block: block.number,
+                block_hash: Some(block.hash),
+                timestamp,
+                success,
+            });
         }
     }
 
