@@ -1,6 +1,6 @@
 // One WebSocket session with the admin port of a new development chain: requests (>>), then replies and notices (<<).
 >> {"jsonrpc":"2.0","id":1,"method":"web3_clientVersion","params":[]}
-<< {"jsonrpc":"2.0","id":1,"result":"txpoold/v0.1.0"}
+<< {"jsonrpc":"2.0","id":1,"result":"txpoold/v0.2.0"}
 >> {"jsonrpc":"2.0","id":2,"method":"eth_chainId","params":[]}
 << {"jsonrpc":"2.0","id":2,"result":"0x539"}
 >> {"jsonrpc":"2.0","id":3,"method":"net_version","params":[]}

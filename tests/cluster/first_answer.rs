@@ -22,7 +22,10 @@ async fn the_replica_that_takes_a_send_submits_it_and_a_refusal_holds_on_all() {
             assert_eq!(daemon.status(refused.hash).await, json!(null));
             assert_eq!(daemon.state(corrected.hash).await, "pending");
         }
-        assert_eq!([offers(&nodes[here], &refused), offers(&nodes[there], &refused)], [1, 0]);
+        assert_eq!(
+            [submissions(&nodes[here], &refused), submissions(&nodes[there], &refused)],
+            [1, 0]
+        );
     }
 }
 
@@ -45,9 +48,9 @@ async fn a_send_whose_replica_dies_while_it_waits_is_kept_by_another() {
     nodes[0].set(|faults| faults.holds_send_replies = true);
     let (client, call) = (Client::new(&a.url), request(1, "eth_sendRawTransaction", [&raw.bytes]));
     let _ = tokio::join!(client.try_post(call), async {
-        until("the submission", async || offers(&nodes[0], &raw) > 0).await;
+        until("the submission", async || submissions(&nodes[0], &raw) > 0).await;
         a.kill().await
     });
     b.reaches(&raw, "pending").await;
-    until("its relay by the survivor", async || offers(&nodes[1], &raw) > 0).await;
+    until("its relay by the survivor", async || submissions(&nodes[1], &raw) > 0).await;
 }

@@ -71,7 +71,7 @@ async fn a_replica_that_lacks_blocks_gives_no_nonce_that_they_may_have_used() {
     let (wallet, raw) = (funded(0), sign(&funded(0), transfer(0)));
     nodes[1].set(|faults| faults.lag = 1);
     chain.mine(&block_of(&[&raw]));
-    ahead.level_with(&chain).await;
+    ahead.synced_with(&chain).await;
     let nonce =
         async || behind.try_call("eth_getTransactionCount", (wallet.address(), "pending")).await;
     until("the other's head to be known", async || nonce().await.is_err()).await;

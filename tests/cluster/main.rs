@@ -65,7 +65,7 @@ async fn sends_that_alternate_between_replicas_each_read_the_right_nonce_and_are
             async || daemon.status(last.hash).await["deliveries"][0]["outcome"] == "accepted";
         until("the upstream's answer", told).await;
     }
-    assert_eq!(offers(&pair.nodes[0], last) + offers(&pair.nodes[1], last), 1);
+    assert_eq!(submissions(&pair.nodes[0], last) + submissions(&pair.nodes[1], last), 1);
 }
 
 #[tokio::test]
@@ -102,7 +102,7 @@ async fn a_replica_at_an_older_head_answers_the_right_nonce_and_later_agrees() {
     nodes[1].set(|faults| faults.lag = 1);
     let mined_unseen = sign(&other, transfer(0));
     chain.mine(&block_of(&[&sign(&wallet, transfer(0)), &mined_unseen]));
-    ahead.level_with(&chain).await;
+    ahead.synced_with(&chain).await;
 
     let raw = sign(&wallet, transfer(1));
     ahead.send(&raw).await;
@@ -131,7 +131,7 @@ async fn a_replica_with_an_empty_disk_has_everything_and_what_is_final_is_delete
     b.admin().call("admin_removeTransaction", [raws[699].hash]).await;
     assert_eq!(a.status(raws[699].hash).await["reason"], "removed");
     chain.mine(&block_of(&[&raws[0]]));
-    a.level_with(&chain).await;
+    a.synced_with(&chain).await;
     let content = a.call("txpool_content", [(); 0]).await;
     drop((a.kill().await, b.kill().await));
 

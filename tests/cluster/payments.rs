@@ -39,7 +39,7 @@ async fn the_next_leader_releases_a_bump_and_a_new_replica_knows_a_final_referen
     a.kill().await;
     chain.edit_headers(|header| header.base_fee_per_gas = Some(15_000_000_000));
     chain.mine(&[]);
-    until("the bump", async || offers(&nodes[1], &bump) > 0).await;
+    until("the bump", async || submissions(&nodes[1], &bump) > 0).await;
 
     chain.finalize(chain.mine(&block_of(&[&bump])).number);
     until("the sweep", async || {

@@ -97,10 +97,10 @@ async fn nothing_refused_comes_back_and_nothing_acknowledged_is_lost() {
     for raw in &acknowledged {
         let state = daemon.state(raw.hash).await;
         assert!(state == "pending" || state == "replaced", "{state}");
-        until("its relay", async || state == "replaced" || offers(&nodes[0], raw) > 0).await;
+        until("its relay", async || state == "replaced" || submissions(&nodes[0], raw) > 0).await;
     }
     for raw in &refused {
-        assert_eq!((daemon.status(raw.hash).await, offers(&nodes[0], raw)), (json!(null), 0));
+        assert_eq!((daemon.status(raw.hash).await, submissions(&nodes[0], raw)), (json!(null), 0));
     }
     assert!(!acknowledged.is_empty() && !refused.is_empty());
 }

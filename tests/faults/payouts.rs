@@ -30,7 +30,7 @@ const KILLS: u64 = 5;
 struct Network<'a> {
     chain: &'a MockChain,
     node: &'a MockNode,
-    offered: BTreeMap<u64, Vec<Signed>>,
+    submitted: BTreeMap<u64, Vec<Signed>>,
     /// From block 1 on.
     blocks: Vec<Vec<Signed>>,
     finalized: usize,
@@ -42,11 +42,11 @@ impl Network<'_> {
     fn act(&mut self, rng: &mut Rng, is_rough: bool) {
         for raw in self.node.take_received() {
             let (tx, _) = pool_core::decode(&raw).unwrap();
-            self.offered.entry(tx.nonce()).or_default().push(tx);
+            self.submitted.entry(tx.nonce()).or_default().push(tx);
         }
         let mut happens = |one_in| is_rough && rng.u8(..one_in) == 0;
         if happens(15) {
-            self.offered.clear();
+            self.submitted.clear();
         }
         self.spike_blocks = if happens(20) { 6 } else { self.spike_blocks.saturating_sub(1) };
         let base_fee = if self.spike_blocks > 0 { SPIKE } else { 0 };
@@ -61,7 +61,7 @@ impl Network<'_> {
         for _ in 0..=depth {
             let next = self.blocks.iter().map(Vec::len).sum::<usize>() as u64;
             let block = (next..next + rng.u64(..30)).map_while(|nonce| {
-                let versions = self.offered.get(&nonce)?.iter();
+                let versions = self.submitted.get(&nonce)?.iter();
                 let minable = versions.filter(|&tx| tx.max_fee_per_gas() >= base_fee.into());
                 rng.choice(Vec::from_iter(minable)).cloned()
             });
@@ -242,11 +242,11 @@ pub(crate) async fn pay_out(setups: Vec<Setup>) {
         acknowledged: RefCell::default(),
         is_all_sent: Cell::new(false),
     };
-    let (offered, blocks) = Default::default();
+    let (submitted, blocks) = Default::default();
     let mut network = Network {
         chain: &chain,
         node: &node,
-        offered,
+        submitted,
         blocks,
         finalized: 0,
         spike_blocks: 0,

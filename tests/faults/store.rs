@@ -27,7 +27,7 @@ async fn a_failing_disk_refuses_sends_keeps_reads_and_the_relay_going_and_recove
         let daemon = Setup::new().on_faulty_disk().behind(&node).start().await;
         let [kept, doubtful, refused] = [0, 1, 2].map(|nonce| sign(&funded(0), transfer(nonce)));
         daemon.send(&kept).await;
-        until("the first submission", async || offers(&node, &kept) == 1).await;
+        until("the first submission", async || submissions(&node, &kept) == 1).await;
 
         daemon.setup.set_disk(condition);
         assert_eq!(daemon.try_send(&doubtful).await.unwrap_err().data["reason"], "outcome-unknown");
@@ -41,8 +41,8 @@ async fn a_failing_disk_refuses_sends_keeps_reads_and_the_relay_going_and_recove
             async || daemon.call("txpool_health", [(); 0]).await["upstreams"][0]["up"] == false;
         until("the loss of the node", is_down).await;
         node.set(|faults| faults.down = false);
-        until("another submission", async || offers(&node, &kept) > 1).await;
-        assert_eq!(offers(&node, &doubtful), 0);
+        until("another submission", async || submissions(&node, &kept) > 1).await;
+        assert_eq!(submissions(&node, &doubtful), 0);
 
         daemon.setup.set_disk(Condition::Sound);
         daemon.ready().await;

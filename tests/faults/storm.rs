@@ -87,7 +87,7 @@ async fn storm(setup: Setup, mut network: Option<Network>) {
     for round in 0..=rounds {
         let daemon = setup.start().await;
         match &network {
-            Some(network) => daemon.level_with(&network.chain).await,
+            Some(network) => daemon.synced_with(&network.chain).await,
             None => daemon.ready().await,
         }
         if round == rounds {

@@ -81,7 +81,7 @@ async fn another_chains_node_judges_types_gas_and_fees() {
         sign(&funded(0), unprotected.clone()),
     ] {
         daemon.send(&raw).await;
-        until("the relay", async || offers(&node, &raw) > 0).await;
+        until("the relay", async || submissions(&node, &raw) > 0).await;
     }
     until("the notice", async || daemon.setup.log().contains("--rpc.txfeecap is off")).await;
 

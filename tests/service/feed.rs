@@ -134,7 +134,7 @@ async fn what_became_final_while_it_was_down_is_told_once_and_a_reorg_gives_new_
     daemon.reaches(&winner, "mined").await;
     // The same height, in another block.
     chain.reorg(1, &[block_of(&[&winner]), vec![]]);
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
 
     let setup = daemon.stop().await;
     chain.finalize(chain.mine(&block_of(&[&late])).number);
@@ -145,7 +145,7 @@ async fn what_became_final_while_it_was_down_is_told_once_and_a_reorg_gives_new_
     until("finality", is_told).await;
     let daemon = daemon.kill().await.start().await;
     chain.mine_empty(1);
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
 
     let (events, _) = read_feed(&daemon, query).await;
     assert_eq!(story(&events, &loser), ["pending", "replaced", "replaced, final"]);

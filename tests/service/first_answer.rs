@@ -27,7 +27,7 @@ async fn what_every_node_refuses_leaves_no_trace_and_the_version_before_it_stays
     let [kept, refused, corrected] =
         [100, 200, 110].map(|percent| sign(&wallet, priced(0, percent)));
     daemon.send(&kept).await;
-    until("both nodes to have it", async || nodes.iter().all(|node| offers(node, &kept) == 1))
+    until("both nodes to have it", async || nodes.iter().all(|node| submissions(node, &kept) == 1))
         .await;
     let mut socket = daemon.socket().await;
     socket.call("eth_subscribe", json!(["newPendingTransactions"])).await;
@@ -46,9 +46,9 @@ async fn what_every_node_refuses_leaves_no_trace_and_the_version_before_it_stays
     assert_eq!(socket.notices(1).await, [json!(corrected.hash)]);
     let daemon = daemon.kill().await.start().await;
     chain.mine_empty(3);
-    until("a repeat", async || offers(&nodes[0], &corrected) > 1).await;
+    until("a repeat", async || submissions(&nodes[0], &corrected) > 1).await;
     assert_eq!(daemon.state(refused.hash).await, "unknown");
-    assert_eq!(nodes.each_ref().map(|node| offers(node, &refused)), [1, 1]);
+    assert_eq!(nodes.each_ref().map(|node| submissions(node, &refused)), [1, 1]);
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn while_it_waits_it_is_in_no_read_and_a_kill_keeps_it() {
     let (daemon, [node]) = behind(&chain, "1h").await;
     node.set(|faults| faults.holds_send_replies = true);
     let unseen = async {
-        until("the submission", async || offers(&node, &raw) == 1).await;
+        until("the submission", async || submissions(&node, &raw) == 1).await;
         assert_eq!(
             (daemon.counts().await, daemon.state(raw.hash).await),
             ((0, 0), "unknown".into())
@@ -120,14 +120,14 @@ async fn repeats_share_the_answer_and_a_rival_waits_for_it() {
     node.set(|faults| faults.holds_send_replies = true);
     let calls = [&first, &first, &rival].map(|raw| ("eth_sendRawTransaction", json!([raw.bytes])));
     let (answers, ()) = tokio::join!(daemon.batch(calls), async {
-        until("the submission", async || offers(&node, &first) == 1).await;
-        assert_eq!(offers(&node, &rival), 0);
+        until("the submission", async || submissions(&node, &first) == 1).await;
+        assert_eq!(submissions(&node, &rival), 0);
         refuse(&node, "");
         node.set(|faults| faults.holds_send_replies = false);
     });
     let answers: Vec<_> = answers.into_iter().map(|it| it.map_err(|error| error.message)).collect();
     assert_eq!(answers, [Err(NO_FUNDS.into()), Err(NO_FUNDS.into()), Ok(json!(rival.hash))]);
-    assert_eq!(offers(&node, &first), 1);
+    assert_eq!(submissions(&node, &first), 1);
 }
 
 #[tokio::test]

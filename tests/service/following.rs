@@ -74,10 +74,10 @@ async fn what_is_reorged_out_while_it_is_down_is_pending_and_relayed_again() {
     let setup = daemon.kill().await;
 
     chain.reorg(1, &[vec![], vec![]]);
-    let before = offers(&node, &raw);
+    let before = submissions(&node, &raw);
     let daemon = setup.start().await;
     daemon.reaches(&raw, "pending").await;
-    until("another submission", async || offers(&node, &raw) > before).await;
+    until("another submission", async || submissions(&node, &raw) > before).await;
 }
 
 #[tokio::test]
@@ -153,7 +153,7 @@ async fn a_catch_up_tells_every_outcome_past_upstreams_that_lie_and_stall() {
     nodes[2].set(|faults| faults.overstates_height = 1_000_000);
     nodes[3].set(|faults| (faults.batch_limit, faults.state_depth) = (Some(7), Some(2)));
     let daemon = setup.start().await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     for (raw, block) in raws.iter().zip(blocks) {
         assert_eq!(quantity(&daemon.status(raw.hash).await["blockNumber"]), block.number);
     }
@@ -173,7 +173,7 @@ async fn past_the_window_outcomes_are_settled_by_nonce_and_receipt() {
     chain.mine(&block_of(&[&raws[0], &sign(&wallet, priced(1, 300))]));
     chain.mine_empty(10_050);
     let daemon = setup.start().await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     for (raw, state) in raws.iter().zip(["mined", "dropped", "pending"]) {
         assert_eq!(daemon.state(raw.hash).await, state);
     }
@@ -195,7 +195,7 @@ async fn an_idle_pool_costs_a_handful_of_calls_a_block() {
     let before = reads();
     for _ in 0..10 {
         chain.mine_empty(1);
-        daemon.level_with(&chain).await;
+        daemon.synced_with(&chain).await;
         assert_eq!(daemon.nonce(wallets[0].address()).await, 1);
         assert_eq!(daemon.call("eth_getTransactionReceipt", [raws[0].hash]).await, Value::Null);
     }

@@ -43,7 +43,7 @@ async fn while_finality_stalls_what_waits_for_it_is_measured_and_then_bounds_new
     daemon.send_all(&raws[..11]).await;
     chain.mine(&block_of(&Vec::from_iter(&raws[..10])));
     chain.mine_empty(2000);
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     assert_eq!(daemon.metric("txpool_unfinal").await, Some(10.0));
     assert!(daemon.try_send(&raws[11]).await.unwrap_err().message.contains("--txpool.unfinalcap"));
     daemon.send(&sign(&wallet, priced(10, 110))).await;

@@ -18,7 +18,7 @@ async fn behind_one() -> (MockChain, MockNode, Daemon) {
     chain.mine(&[]);
     let node = MockNode::start(&chain).await;
     let daemon = Daemon::start(&["--upstream", node.http_url().as_str()]).await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     (chain, node, daemon)
 }
 
@@ -126,7 +126,7 @@ async fn a_thousand_polling_wallets_cost_the_node_a_few_calls_a_block() {
     };
     for _ in 0..2 {
         let head = chain.mine(&[]);
-        daemon.level_with(&chain).await;
+        daemon.synced_with(&chain).await;
         let before = cost();
         for _ in 0..10 {
             let wallet = async |_| {

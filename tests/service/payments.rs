@@ -51,7 +51,7 @@ async fn finalize(chain: &MockChain, daemon: &Daemon, raw: &Raw) {
     chain.finalize(chain.head().number);
     until("finality", async || {
         chain.mine(&[]);
-        daemon.level_with(chain).await;
+        daemon.synced_with(chain).await;
         daemon.status(raw.hash).await["final"] == true
     })
     .await;
@@ -226,10 +226,10 @@ async fn a_fee_spike_releases_the_cheapest_bump_that_clears_it_even_after_a_kill
 
     chain.edit_headers(|header| header.base_fee_per_gas = Some(30_000_000_000));
     chain.reorg(1, &[vec![], vec![]]);
-    until("the bump", async || offers(&node, &bumps[1]) > 0).await;
+    until("the bump", async || submissions(&node, &bumps[1]) > 0).await;
     assert_eq!(status_of(&daemon, "a").await["hash"], json!(bumps[1].hash));
     for held in [&bumps[0], &bumps[2]] {
-        assert_eq!((offers(&node, held), daemon.status(held.hash).await), (0, Value::Null));
+        assert_eq!((submissions(&node, held), daemon.status(held.hash).await), (0, Value::Null));
         assert!(!daemon.setup.log().contains(&held.hash.to_string()));
     }
 
@@ -255,7 +255,7 @@ async fn a_nodes_floor_refuses_a_send_only_if_no_bump_clears_it() {
     let is_taken =
         async || daemon.status(bumps[1].hash).await["deliveries"][0]["outcome"] == "accepted";
     until("the bump", is_taken).await;
-    assert_eq!((offers(&node, &bumps[0]), offers(&node, &bumps[2])), (0, 0));
+    assert_eq!((submissions(&node, &bumps[0]), submissions(&node, &bumps[2])), (0, 0));
 }
 
 #[tokio::test]
@@ -264,7 +264,7 @@ async fn blocks_that_pass_a_payment_over_release_its_cancellation() {
     let (raw, cancellation, started) = (pay(0, 1, 100), cancel(0, 200), std::time::Instant::now());
     with_bumps(&daemon, &raw, std::slice::from_ref(&cancellation)).await.unwrap();
     chain.mine_empty(3);
-    until("the cancellation", async || offers(&node, &cancellation) > 0).await;
+    until("the cancellation", async || submissions(&node, &cancellation) > 0).await;
     assert!(started.elapsed() >= Duration::from_secs(10));
     assert_eq!(status_of(&daemon, "a").await["cancelled"], Value::Null);
 
@@ -314,7 +314,7 @@ async fn references_and_bumps_go_through_an_export_whatever_is_mined_meanwhile()
 
     chain.mine(&block_of(&[&overtaken]));
     let daemon = Setup::new().behind(&node).flags(&["--admin.port=0"]).start().await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     let file = daemon.setup.write("export", exported);
     for _ in 0..2 {
         let imported = daemon.admin().command(&["import", &file]).await;

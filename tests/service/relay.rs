@@ -41,17 +41,17 @@ async fn the_newest_of_a_nonce_is_submitted_again_while_blocks_pass_and_after_a_
     let daemon = Setup::new().behind(&node).start().await;
     let (old, new) = (sign(&wallet, transfer(0)), sign(&wallet, priced(0, 110)));
     daemon.send(&old).await;
-    until("the first submission", async || offers(&node, &old) == 1).await;
+    until("the first submission", async || submissions(&node, &old) == 1).await;
     daemon.send(&new).await;
-    until("its replacement", async || offers(&node, &new) == 1).await;
+    until("its replacement", async || submissions(&node, &new) == 1).await;
 
     chain.mine_empty(2);
-    until("a submission after two blocks", async || offers(&node, &new) == 2).await;
+    until("a submission after two blocks", async || submissions(&node, &new) == 2).await;
     node.set(|faults| faults.down = true);
     until("the loss of the node", async || !daemon.is_ready().await).await;
     node.set(|faults| faults.down = false);
-    until("a submission after the reconnect", async || offers(&node, &new) > 2).await;
-    assert_eq!(offers(&node, &old), 1);
+    until("a submission after the reconnect", async || submissions(&node, &new) > 2).await;
+    assert_eq!(submissions(&node, &old), 1);
     let accepted = async || daemon.status(new.hash).await["deliveries"][0]["outcome"] == "accepted";
     until("`already known` to count as success", accepted).await;
 }
@@ -81,8 +81,9 @@ async fn the_mirror_takes_in_each_transaction_once_by_whatever_the_node_supports
             chain.announce(&block_of(&[raw]));
             assert_eq!(socket.notices(1).await, [json!(raw.hash)]);
         }
-        until("the relay of the one that was sent", async || offers(&node, &raws[0]) > 0).await;
-        assert_eq!(offers(&node, &raws[1]), 0);
+        until("the relay of the one that was sent", async || submissions(&node, &raws[0]) > 0)
+            .await;
+        assert_eq!(submissions(&node, &raws[1]), 0);
     }
 }
 

@@ -166,7 +166,7 @@ async fn the_overview_keeps_its_events_and_its_bands_lead_to_their_transactions(
     chain.mine(&block_of(&[&bump]));
     daemon.reaches(&bump, "mined").await;
     chain.mine_empty(1400);
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     let events = overview().await["events"].take();
     assert!(events.as_array().unwrap().iter().any(|it| it["state"] == "mined"), "{events}");
 }

@@ -61,14 +61,14 @@ async fn a_reorged_blob_transaction_is_relayed_whole_in_the_form_in_force() {
     let daemon = setup.flags(&["--genesis", &path]).behind(&node).start().await;
     daemon.send(&sign_with(&funded(0), transfer(0), &CELL_PROOFS)).await;
     let raw = sign_with(&funded(0), transfer(0), &BLOB_PROOF);
-    until("the first submission", async || offers(&node, &raw) == 1).await;
+    until("the first submission", async || submissions(&node, &raw) == 1).await;
     chain.mine(&block_of(&[&raw]));
     daemon.reaches(&raw, "mined").await;
 
     let daemon = daemon.stop().await.start().await;
     chain.reorg(1, &[vec![], vec![]]);
     daemon.reaches(&raw, "pending").await;
-    until("another submission", async || offers(&node, &raw) > 1).await;
+    until("another submission", async || submissions(&node, &raw) > 1).await;
 }
 
 #[tokio::test]

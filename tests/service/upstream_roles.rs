@@ -46,13 +46,13 @@ async fn a_read_only_node_sees_neither_bytes_nor_hash_until_a_transaction_is_min
     let (beaten, rival) = (sign(&funded(1), transfer(0)), sign(&funded(1), priced(0, 50)));
     for raw in [&replaced, &winner, &beaten] {
         daemon.send(raw).await;
-        until("the relay", async || offers(&relay, raw) > 0).await;
+        until("the relay", async || submissions(&relay, raw) > 0).await;
         ask_all_about(&daemon, raw).await;
     }
     chain.mine(&block_of(&[&rival]));
     daemon.reaches(&beaten, "dropped").await;
     let daemon = daemon.stop().await.start().await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     for raw in [&replaced, &winner, &beaten] {
         ask_all_about(&daemon, raw).await;
         assert_eq!(daemon.call("eth_getTransactionReceipt", [raw.hash]).await, Value::Null);
@@ -79,10 +79,10 @@ async fn a_send_only_upstream_gets_what_it_missed_while_it_was_down() {
             Setup::new().behind(&node).flags(&["--send-only", url(&relay).as_str()]).start().await;
         let raw = sign(&funded(0), transfer(0));
         daemon.send(&raw).await;
-        until("the other's delivery", async || offers(&node, &raw) > 0).await;
+        until("the other's delivery", async || submissions(&node, &raw) > 0).await;
         assert!(daemon.is_ready().await);
         relay.set(|faults| faults.down = false);
-        until("the relay", async || offers(&relay, &raw) > 0).await;
+        until("the relay", async || submissions(&relay, &raw) > 0).await;
     }
 }
 

@@ -3,15 +3,7 @@
 import assert from "node:assert/strict";
 import { after, describe, it } from "node:test";
 import { JsonRpcProvider } from "ethers";
-import {
-  BaseError,
-  createWalletClient,
-  type Hex,
-  http,
-  parseEther,
-  parseGwei,
-  toHex,
-} from "viem";
+import { BaseError, createWalletClient, type Hex, http, parseEther, parseGwei, toHex } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { localhost } from "viem/chains";
 import { RECIPIENT } from "../harness/accounts.js";

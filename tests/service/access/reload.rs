@@ -76,8 +76,8 @@ async fn upstreams_and_their_headers_change_with_no_call_lost() {
 
     let last = sign(&wallet, transfer(sent.get()));
     daemon.send(&last).await;
-    until("the relay", async || offers(&nodes[1], &last) > 0).await;
-    assert_eq!(offers(&nodes[0], &last), 0);
+    until("the relay", async || submissions(&nodes[1], &last) > 0).await;
+    assert_eq!(submissions(&nodes[0], &last), 0);
     assert!(!daemon.setup.log().contains("token-"));
 }
 
@@ -136,7 +136,7 @@ async fn a_bad_file_changes_nothing() {
     }
     let raw = sign(&funded(0), transfer(0));
     daemon.send(&raw).await;
-    until("the relay", async || offers(&node, &raw) > 0).await;
+    until("the relay", async || submissions(&node, &raw) > 0).await;
 }
 
 #[tokio::test]

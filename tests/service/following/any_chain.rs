@@ -40,7 +40,7 @@ async fn what_was_mined_before_a_long_downtime_stays_mined_though_its_block_is_p
     chain.mine_empty(10_100);
     node.set(|faults| (faults.pruned_below, faults.indexed_from) = (10_000, 10_000));
     let daemon = setup.start().await;
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     until("a lookup", async || node.count("eth_getTransactionReceipt") > 2).await;
     assert_eq!(daemon.state(raws[0].hash).await, "mined");
     assert_ne!(daemon.state(raws[1].hash).await, "dropped");
@@ -70,7 +70,7 @@ async fn heads_go_on_while_receipts_fail_and_the_outcome_waits_for_them() {
     );
     for _ in 0..3 {
         chain.mine_empty(1);
-        daemon.level_with(&chain).await;
+        daemon.synced_with(&chain).await;
     }
     assert_ne!(daemon.state(raw.hash).await, "dropped");
 
@@ -149,7 +149,7 @@ async fn a_burst_of_blocks_and_a_catch_up_read_only_the_senders_in_them() {
     for (raw, blocks) in raws.iter().zip([20, 600]) {
         chain.mine(&block_of(&[raw]));
         chain.mine_empty(blocks);
-        daemon.level_with(&chain).await;
+        daemon.synced_with(&chain).await;
         daemon.reaches(raw, "mined").await;
     }
     assert!(node.count("eth_getAccountInfo") - before < 10, "{:?}", node.calls());
@@ -164,7 +164,7 @@ async fn an_operator_can_finalize_by_depth_where_the_tag_stalls() {
     daemon.send(&raw).await;
     chain.mine(&block_of(&[&raw]));
     chain.mine_empty(299);
-    daemon.level_with(&chain).await;
+    daemon.synced_with(&chain).await;
     assert_eq!(daemon.status(raw.hash).await["final"], false, "it is not an hour old");
     chain.mine_empty(1);
     until("finality", async || daemon.status(raw.hash).await["final"] == true).await;

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 pub(crate) use self::blobs::{BLOB_PROOF, CELL_PROOFS, sign_with};
 pub(crate) use self::daemon::{Daemon, Ran, Setup, finish, run, txpoold};
 pub(crate) use self::http::{Client, Page};
-pub(crate) use self::network::{MockChain, MockNode, block_of, fund, mock_chain, offers};
+pub(crate) use self::network::{MockChain, MockNode, block_of, fund, mock_chain, submissions};
 pub(crate) use self::schema::assert_fits;
 pub(crate) use self::socket::Socket;
 

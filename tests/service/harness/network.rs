@@ -24,7 +24,7 @@ pub(crate) fn block_of(raws: &[&Raw]) -> Vec<pool_core::Signed> {
 }
 
 /// How often `node` has been sent `raw`.
-pub(crate) fn offers(node: &MockNode, raw: &Raw) -> usize {
+pub(crate) fn submissions(node: &MockNode, raw: &Raw) -> usize {
     node.received().iter().filter(|received| **received == raw.bytes).count()
 }
 
@@ -37,7 +37,7 @@ impl Setup {
 
 impl Client {
     /// Waits until the service has applied the head of `chain`, as far as its height tells.
-    pub(crate) async fn level_with(&self, chain: &MockChain) {
+    pub(crate) async fn synced_with(&self, chain: &MockChain) {
         let height = async || quantity(&self.call("eth_blockNumber", [(); 0]).await);
         until("the chain's head", async || height().await == chain.head().number).await;
         self.ready().await;
