@@ -79,8 +79,8 @@ describe("the deployment files", { timeout: 3 * PATIENCE_MS }, () => {
       served.join(),
       read("deploy/alerts.yml") + read("deploy/grafana/txpoold.json"),
     ];
-    // These appear with the first event of their kind.
-    const rare = /refusals|dropped|errors|throttled/;
+    // These appear with the first event of their kind, or only with a webhook.
+    const rare = /refusals|dropped|errors|throttled|webhook/;
     for (const [series] of used.matchAll(/txpool_\w+/g)) {
       assert.ok(exposed.includes(series) || rare.test(series), series);
     }
