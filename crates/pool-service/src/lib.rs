@@ -27,6 +27,7 @@ mod history;
 mod journal;
 mod obstacles;
 mod payments;
+mod readers;
 mod recent;
 mod relay;
 mod replica;

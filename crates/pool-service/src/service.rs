@@ -7,7 +7,7 @@ use alloy_eips::BlockNumHash;
 use alloy_primitives::map::AddressSet;
 use alloy_primitives::{Address, TxHash};
 use pool_core::{Best, Head, Key, Page, Query, Reason, Reference, Snapshot, State, Totals, Tx};
-use state_adapter::{ChainSource, Progress, SourceError, blocking};
+use state_adapter::{ChainSource, Progress, SourceError};
 
 use crate::admin::{self, Removals};
 use crate::admission::SendResult;
@@ -22,6 +22,7 @@ use crate::journal::JournalDown;
 use crate::payments::request::{self, SendTerms};
 use crate::payments::rules::label_of;
 use crate::payments::transfer::{self, ExportCursor};
+use crate::readers;
 use crate::recent::Recent;
 use crate::sends::Sends;
 use crate::shared::Shared;
@@ -278,7 +279,7 @@ impl Service {
     /// What a walk over the pool tells. Of a large pool it may be a few seconds old.
     pub async fn survey(&self) -> Arc<Survey> {
         let (context, shared) = (self.context.clone(), self.survey.clone());
-        blocking(move || shared.get(|| survey::walk(&context))).await
+        readers::run(move || shared.get(|| survey::walk(&context))).await
     }
 
     /// Up to `limit` of the stuck accounts that are younger than `after`.

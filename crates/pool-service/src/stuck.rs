@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use state_adapter::blocking;
-
 use crate::context::Context;
-use crate::obstacles;
 use crate::status::{self, AccountStatus};
 use crate::survey::{Seniority, Stuck, Survey};
+use crate::{obstacles, readers};
 
 /// A listed account has this many of its obstacles and gaps, so that a page stays small.
 const LISTED_OBSTACLES: usize = 16;
@@ -30,7 +28,7 @@ pub(crate) async fn page(
         return StuckPage { accounts: Vec::new(), next: None };
     }
     let (context, tip) = (context.clone(), obstacles::going_tip(context).await);
-    blocking(move || {
+    readers::run(move || {
         let rest = &survey.stuck[survey.stuck.partition_point(|it| Some(it.age) <= after)..];
         let page = &rest[..limit.min(rest.len())];
         let accounts = page.iter().filter_map(|stuck| {

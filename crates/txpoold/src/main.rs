@@ -111,8 +111,13 @@ fn error_line(error: &Error) -> String {
     format!("error: {}", client::printable(&error.to_string()))
 }
 
+/// A burst of calls would start up to tokio's 512, whose stacks alone take a gigabyte of address space.
+const BLOCKING_THREADS: usize = 48;
+
 fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Runtime::new().map_err(Error::Runtime)?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.enable_all().max_blocking_threads(BLOCKING_THREADS);
+    let runtime = builder.build().map_err(Error::Runtime)?;
     let outcome = runtime.block_on(work);
     // Do not wait for blocking work, such as a long `eth_call`: its caller is gone.
     runtime.shutdown_background();

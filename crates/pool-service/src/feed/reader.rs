@@ -7,6 +7,7 @@ use storage::DiskError;
 use crate::context::Context;
 use crate::cursor::{Cursor, CursorError};
 use crate::events::TxEvent;
+use crate::readers;
 
 /// Why the feed cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +92,7 @@ impl FeedReader {
         if let Some(events) = journal.feed().tail_from(position)? {
             return Ok(events);
         }
+        let _turn = readers::turn().await;
         let events = journal.read(move |store| store.events_from(position)).await?;
         Ok(events.ok_or(CursorError::TooOld)?)
     }
