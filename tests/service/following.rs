@@ -10,6 +10,16 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+/// A daemon behind `node` that holds one transfer from each of the first 300 seeded wallets.
+async fn pool_of_many_senders(chain: &MockChain, node: &MockNode) -> (Daemon, Vec<Raw>) {
+    let wallets: Vec<_> = (0..300).map(Wallet::seeded).collect();
+    wallets.iter().for_each(|wallet| fund(chain, wallet, ETHER));
+    let daemon = Setup::new().behind(node).start().await;
+    let raws: Vec<_> = wallets.iter().map(|wallet| sign(wallet, transfer(0))).collect();
+    daemon.send_all(&raws).await;
+    (daemon, raws)
+}
+
 #[tokio::test]
 async fn a_receipt_the_nonce_and_the_height_appear_together_though_an_upstream_lags() {
     for url in [MockNode::http_url, MockNode::ws_url] {
@@ -184,11 +194,7 @@ async fn past_the_window_outcomes_are_settled_by_nonce_and_receipt() {
 async fn an_idle_pool_costs_a_handful_of_calls_a_block() {
     let chain = mock_chain();
     let node = MockNode::start(&chain).await;
-    let wallets: Vec<_> = (0..300).map(Wallet::seeded).collect();
-    wallets.iter().for_each(|wallet| fund(&chain, wallet, ETHER));
-    let daemon = Setup::new().behind(&node).start().await;
-    let raws: Vec<_> = wallets.iter().map(|wallet| sign(wallet, transfer(0))).collect();
-    daemon.send_all(&raws).await;
+    let (daemon, raws) = pool_of_many_senders(&chain, &node).await;
     assert_eq!(node.count("eth_getAccountInfo"), raws.len());
 
     let reads = || node.calls().len() - node.count("eth_sendRawTransaction");
@@ -196,7 +202,7 @@ async fn an_idle_pool_costs_a_handful_of_calls_a_block() {
     for _ in 0..10 {
         chain.mine_empty(1);
         daemon.synced_with(&chain).await;
-        assert_eq!(daemon.nonce(wallets[0].address()).await, 1);
+        assert_eq!(daemon.nonce(Wallet::seeded(0).address()).await, 1);
         assert_eq!(daemon.call("eth_getTransactionReceipt", [raws[0].hash]).await, Value::Null);
     }
     assert!(reads() - before < 10 * 6, "{:?}", node.calls());

@@ -190,11 +190,10 @@ impl<'a> Sessions<'a> {
                 etcd.page(&mut slice, GetOptions::new().with_revision(revision)).await?
                 && !page.is_empty()
             {
-                present.extend(page.iter().filter_map(|kv| match keys.parse(kv.key()) {
-                    Some(Named::Entry(key)) => Some(key),
-                    _ => None,
-                }));
                 for named in page.iter().filter_map(|kv| keys.parse(kv.key())) {
+                    if let Named::Entry(key) = named {
+                        present.insert(key);
+                    }
                     if let Named::Entry(key) | Named::Payments(key) = named {
                         payments.remove(&key);
                     }

@@ -13,7 +13,7 @@ use alloy_primitives::map::B256Set;
 use alloy_primitives::{Address, TxHash};
 use pool_core::{Key, Origin, Pool, State, Time, Tx};
 
-use crate::deliveries::{Deliveries, Delivery, DeliveryOutcome};
+use crate::deliveries::{Deliveries, Delivery, DeliveryOutcome, has_acceptance};
 use crate::history::History;
 
 /// Keeps a chain with fast blocks from using up the bumps within seconds.
@@ -214,10 +214,6 @@ fn floor(answers: &[Delivery], reachable: usize) -> Option<u128> {
         _ => None,
     });
     floors.min()
-}
-
-fn has_acceptance(answers: &[Delivery]) -> bool {
-    answers.iter().any(|answer| answer.outcome == DeliveryOutcome::Accepted)
 }
 
 fn fee_place(tx: &Tx) -> (u128, Key) {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use alloy_primitives::TxHash;
 use parking_lot::Mutex;
 use pool_core::{Head, Time, Tx};
+use serde::de::DeserializeOwned;
+use serde_json::value::to_raw_value;
 use state_adapter::{ChainSource, Progress, Submitters};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
@@ -208,6 +211,22 @@ impl Context {
             Some(cluster) => cluster.read_barrier().await,
             None => Ok(()),
         }
+    }
+
+    /// Whether this replica leads. Without a cluster it always does.
+    pub(crate) fn leading(&self) -> watch::Receiver<bool> {
+        self.cluster().map_or_else(|| watch::channel(true).1, Cluster::leading)
+    }
+
+    /// The chain's answer to `method` about one transaction. `None` if it gives none that is a `T`.
+    pub(crate) async fn ask_about<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        hash: TxHash,
+    ) -> Option<T> {
+        let (params, head) = (to_raw_value(&[hash]).ok()?, self.head());
+        let reply = self.source.request(method, Some(&params), &head).await?.ok()?;
+        serde_json::from_str(reply.get()).ok()
     }
 
     /// The names of the upstreams that a send waits for. `None` if it waits for none: with one down, not

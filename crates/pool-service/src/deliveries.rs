@@ -86,6 +86,10 @@ pub(crate) fn replace_answer(answers: &mut Vec<Delivery>, delivery: Delivery) {
     }
 }
 
+pub(crate) fn has_acceptance(answers: &[Delivery]) -> bool {
+    answers.iter().any(|answer| answer.outcome == DeliveryOutcome::Accepted)
+}
+
 #[derive(Debug, Default)]
 struct Answers {
     last: Vec<Delivery>,
@@ -108,12 +112,12 @@ impl Deliveries {
     }
 
     pub(crate) fn is_accepted(&self, hash: &TxHash) -> bool {
-        self.of(hash).iter().any(|delivery| delivery.outcome == DeliveryOutcome::Accepted)
+        has_acceptance(self.of(hash))
     }
 
-    /// The transactions that were submitted, and that no upstream has accepted.
-    pub(crate) fn undelivered(&self) -> impl Iterator<Item = &TxHash> {
-        self.undelivered.iter()
+    /// Whether some transaction was submitted, and no upstream has accepted it.
+    pub(crate) fn has_undelivered(&self) -> bool {
+        !self.undelivered.is_empty()
     }
 
     /// A refusal if there is one, else a failure, provided that no upstream has accepted `hash`.

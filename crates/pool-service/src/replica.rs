@@ -330,9 +330,7 @@ impl Round<'_> {
             (Order::Remove, Some(_), _) => Holder::Removed(hash),
             _ => return Ok(Judgement::Nothing(Verdict::Unneeded)),
         };
-        let held = rules.get(key).map(|(saved, _)| saved.tx.hash());
-        let earlier = pool.history().at(key).map(|outcome| outcome.hash).chain(held);
-        let replaced: Vec<_> = earlier.filter(|it| *it != hash).collect();
+        let replaced: Vec<_> = pool.versions(key).filter(|it| *it != hash).collect();
         let labels = replaced.iter().rev().filter_map(|old| Some((*old, label_of(pool, old)?)));
         let labels =
             [(hash, tx.label())].into_iter().chain(labels).filter(|it| *it.1 != Label::NONE);

@@ -7,7 +7,6 @@ use alloy_primitives::{TxHash, U64};
 use futures_util::{StreamExt, stream};
 use pool_core::{Refusal, State};
 use serde_json::Value;
-use serde_json::value::to_raw_value;
 
 use crate::admission::SendResult;
 use crate::context::Context;
@@ -57,8 +56,6 @@ fn mark_mined(result: &mut SendResult, block: u64) {
 }
 
 async fn block_of(context: &Context, hash: TxHash) -> Option<u64> {
-    let (params, head) = (to_raw_value(&[hash]).ok()?, context.head());
-    let receipt = context.source().request("eth_getTransactionReceipt", Some(&params), &head);
-    let receipt: Value = serde_json::from_str(receipt.await?.ok()?.get()).ok()?;
+    let receipt: Value = context.ask_about("eth_getTransactionReceipt", hash).await?;
     Some(receipt["blockNumber"].as_str()?.parse::<U64>().ok()?.to())
 }

@@ -87,6 +87,12 @@ impl<'a> Sends<'a> {
         }
     }
 
+    /// Admits and finishes a request of one transaction.
+    pub(crate) async fn send_one(mut self) -> SendResult {
+        self.admit(1).await;
+        self.finish().await.swap_remove(0)
+    }
+
     /// The results of those that were admitted or refused. A hash comes only once a sync covers it.
     pub async fn finish(self) -> Vec<SendResult> {
         let results = self.admission.into_placed().into_iter().map(|placed| match placed {

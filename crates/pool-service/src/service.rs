@@ -65,15 +65,9 @@ impl Service {
     }
 
     /// Takes one raw transaction from a client, and returns its hash once a sync covers it.
-    pub async fn send(&self, raw: Vec<u8>) -> SendResult {
-        self.send_as(raw, false).await
-    }
-
-    /// Like [`Self::send`]. With `makes_local`, the sender is local even under `--txpool.nolocals`.
-    pub async fn send_as(&self, raw: Vec<u8>, makes_local: bool) -> SendResult {
-        let mut sends = self.check(vec![raw]).await.making_local(makes_local);
-        sends.admit(1).await;
-        sends.finish().await.swap_remove(0)
+    /// With `makes_local`, the sender is local even under `--txpool.nolocals`.
+    pub async fn send(&self, raw: Vec<u8>, makes_local: bool) -> SendResult {
+        self.check(vec![raw]).await.making_local(makes_local).send_one().await
     }
 
     /// Does all the work on a client's raw transactions that needs neither an account nor the lock.
@@ -269,11 +263,7 @@ impl Service {
 
     /// The transactions that hold or held `key`, newest first.
     pub fn versions(&self, key: Key) -> Vec<TxHash> {
-        self.context.read(|state| {
-            let pooled = state.pool.pool().get(key).map(|(saved, _)| saved.tx.hash());
-            let past = state.pool.history().at(key).rev().map(|outcome| outcome.hash);
-            pooled.into_iter().chain(past).take(MAX_VERSIONS).collect()
-        })
+        self.context.read(|state| state.pool.versions(key).rev().take(MAX_VERSIONS).collect())
     }
 
     /// What a walk over the pool tells. Of a large pool it may be a few seconds old.

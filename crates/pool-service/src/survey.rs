@@ -61,7 +61,7 @@ fn fee_bands(base_fee: u128) -> Vec<FeeBand> {
 pub(crate) fn walk(context: &Context) -> Survey {
     let (clock, snapshot, fee_history, locals, has_undelivered) = context.read(|state| {
         let pool = state.pool.pool();
-        let has_undelivered = state.pool.deliveries().undelivered().next().is_some();
+        let has_undelivered = state.pool.deliveries().has_undelivered();
         let locals = pool.config().locals.clone();
         (Clock::read(context), pool.snapshot(), pool.fee_history(), locals, has_undelivered)
     });

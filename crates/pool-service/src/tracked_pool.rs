@@ -160,6 +160,12 @@ impl TrackedPool {
         Ok(())
     }
 
+    /// The hashes of all the transactions that have held `key`. The pooled one comes last.
+    pub(crate) fn versions(&self, key: Key) -> impl DoubleEndedIterator<Item = TxHash> {
+        let pooled = self.pool().get(key).map(|(saved, _)| saved.tx.hash());
+        self.history.at(key).map(|outcome| outcome.hash).chain(pooled)
+    }
+
     /// What cannot be forgotten yet is bounded by refusing what would add to it. A real bump of a
     /// sender's first nonce always passes, since that is how a sender gets out; prices that rise by a
     /// share each time end soon enough.

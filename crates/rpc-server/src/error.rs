@@ -119,8 +119,7 @@ pub(crate) fn size(error: &RpcError) -> usize {
 
 /// The call was not run, or its run changed nothing.
 pub(crate) fn stopping() -> RpcError {
-    let message = "the server is stopping; retry shortly, or at another replica";
-    ErrorObject::owned(LIMIT_EXCEEDED_CODE, message, Some(ErrorData::new("busy")))
+    busy("the server is stopping; retry shortly, or at another replica".into())
 }
 
 /// A stop has cut a call with effects short.

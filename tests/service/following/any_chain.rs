@@ -6,6 +6,7 @@ use alloy_primitives::{B256, U256};
 use pool_core::Account;
 use serde_json::json;
 
+use super::pool_of_many_senders;
 use crate::harness::*;
 
 #[tokio::test]
@@ -139,11 +140,7 @@ async fn a_final_block_that_is_gone_takes_its_status_with_it_and_is_logged_as_an
 async fn a_burst_of_blocks_and_a_catch_up_read_only_the_senders_in_them() {
     let chain = mock_chain();
     let node = MockNode::start(&chain).await;
-    let wallets: Vec<_> = (0..300).map(Wallet::seeded).collect();
-    wallets.iter().for_each(|wallet| fund(&chain, wallet, ETHER));
-    let daemon = Setup::new().behind(&node).start().await;
-    let raws: Vec<_> = wallets.iter().map(|wallet| sign(wallet, transfer(0))).collect();
-    daemon.send_all(&raws).await;
+    let (daemon, raws) = pool_of_many_senders(&chain, &node).await;
 
     let before = node.count("eth_getAccountInfo");
     for (raw, blocks) in raws.iter().zip([20, 600]) {

@@ -90,9 +90,3 @@ pub(super) fn used_up(
     });
     keys.collect::<Vec<_>>().into_iter()
 }
-
-/// The hashes of all the transactions that have held `key`.
-pub(super) fn versions(pool: &TrackedPool, key: Key) -> impl Iterator<Item = TxHash> {
-    let pooled = pool.pool().get(key).map(|(saved, _)| saved.tx.hash());
-    pool.history().at(key).map(|outcome| outcome.hash).chain(pooled)
-}

@@ -22,7 +22,7 @@ use pool_core::{Account, Head, HeadUpdate, Key, Mined, Saved, Time};
 use state_adapter::{ChainUpdate, Inclusion, Progress, Sought, Touched};
 
 pub(crate) use self::evidence::Readings;
-use self::evidence::{listed, nonce_uses, unverified_to, used_up, versions};
+use self::evidence::{listed, nonce_uses, unverified_to, used_up};
 use self::freshness::Freshness;
 pub(crate) use self::freshness::ReadAt;
 pub(crate) use self::lookups::Located;
@@ -228,7 +228,7 @@ impl ChainSync {
         for key in used_up(pool, &readings.accounts).filter(|key| !uses.contains_key(key)) {
             let after = self.freshness.unmined_before(&key.sender, used_by);
             let after = after.min(update.rewound_to.unwrap_or(after));
-            sought.extend(versions(pool, key).map(|hash| Sought { hash, key, after, used_by }));
+            sought.extend(pool.versions(key).map(|hash| Sought { hash, key, after, used_by }));
         }
         sought
     }
@@ -246,7 +246,7 @@ impl ChainSync {
         self.passive_is_due |= self.concerns_passive(&update) && !read_passive;
         let mut uses = nonce_uses(pool, &update, &readings);
         for key in used_up(pool, &readings.accounts) {
-            let used = resolve(versions(pool, key), &readings.located, head.number, head.number);
+            let used = resolve(pool.versions(key), &readings.located, head.number, head.number);
             used.into_iter().for_each(|used| _ = uses.entry(key).or_insert(used));
         }
         let retired = std::mem::take(&mut readings.retired);

@@ -53,7 +53,7 @@ impl Outlet {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         let feed = context.journal().feed();
         feed.note_delivered(feed.delivered().unwrap_or_else(|| feed.kept().start));
-        let leading = context.cluster().map_or_else(|| watch::channel(true).1, Cluster::leading);
+        let leading = context.leading();
         context.set_sweep_limit(0);
         Self { context, leading }
     }

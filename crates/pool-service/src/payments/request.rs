@@ -7,7 +7,6 @@ use alloy_primitives::{Address, Bytes, TxHash, U256};
 use pool_core::{
     Judge, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
 };
-use serde_json::value::to_raw_value;
 use state_adapter::{Inclusion, SourceError};
 
 use super::rules::{Demands, Rival, Standing, label_of, nonce_taken};
@@ -40,13 +39,13 @@ pub(crate) async fn send(
     mut sends: Sends<'_>,
     terms: SendTerms,
 ) -> SendResult {
-    let Some(tx) = sends.admission_mut().next_tx() else { return admit(sends).await };
+    let Some(tx) = sends.admission_mut().next_tx() else { return sends.send_one().await };
     let (hash, replace) = (tx.hash(), terms.replace);
     let loses_bumps = !terms.bumps.is_empty() && context.read(|state| state.pool.has_seen(&hash));
     let prepared = prepare(context, &tx, terms).await;
     let reference = prepared.as_ref().ok().and_then(|(_, demands)| demands.reference.clone());
     sends.admission_mut().set_terms(prepared);
-    let result = admit(sends).await;
+    let result = sends.send_one().await;
 
     // A payment with this reference would have been a repeat, so those bytes made another.
     if let Err(Rejected { error: SendError::Mined { refusal, .. }, .. }) = &result
@@ -67,11 +66,6 @@ pub(crate) async fn send(
         Some(_) if !replace => Err(Rejected::of(hash, nonce_taken(&state.pool, tx.key(), 0))),
         _ => known,
     })
-}
-
-async fn admit(mut sends: Sends<'_>) -> SendResult {
-    sends.admit(1).await;
-    sends.finish().await.swap_remove(0)
 }
 
 /// The version of the payment that won its nonce, or else the newest.
@@ -135,9 +129,7 @@ async fn read_content(context: &Context, hash: TxHash) -> Option<alloy_primitive
         value: U256,
         input: Bytes,
     }
-    let (params, head) = (to_raw_value(&[hash]).ok()?, context.head());
-    let reply = context.source().request("eth_getTransactionByHash", Some(&params), &head).await?;
-    let Mined { to, value, input } = serde_json::from_str(reply.ok()?.get()).ok()?;
+    let Mined { to, value, input } = context.ask_about("eth_getTransactionByHash", hash).await?;
     Some(content_digest(to, value, &input))
 }
 

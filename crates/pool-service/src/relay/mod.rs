@@ -94,8 +94,7 @@ impl<'a> Relay<'a> {
         start: Option<(Snapshot, Subscriber)>,
     ) {
         let (pooled, events) = start.unzip();
-        let mut leading =
-            context.cluster().map_or_else(|| watch::channel(true).1, |it| it.leading());
+        let mut leading = context.leading();
         let repeats_locals = *leading.borrow_and_update();
         let events = events.unwrap_or_else(|| context.events().subscribe());
         let schedule = Schedule::new(context.head().fees);

@@ -14,7 +14,7 @@ use pool_service::{Rejected, Service};
 use rpc_api::types::RawTransaction;
 use rpc_api::{Method, RpcError};
 
-use super::middleware::{Calls, Middleware, entry_request};
+use super::middleware::{Calls, Middleware, batch_caller, entry_request};
 use super::shutdown::out_of_time;
 use crate::call::{Call, Caller};
 use crate::error;
@@ -95,10 +95,8 @@ impl Answers {
 
 impl Middleware for Batches {
     async fn batch<S: Calls>(&self, batch: Batch<'_>, next: &S) -> Vec<Answer> {
-        let (count, first) = (batch.len(), batch.iter().flatten().next());
-        let Some(caller) = first.map(|it| Call::of(it.extensions()).caller.clone()) else {
-            return next.batch(batch).await;
-        };
+        let Some(caller) = batch_caller(&batch) else { return next.batch(batch).await };
+        let count = batch.len();
         let mut raws = Vec::new();
         let steps: Vec<_> =
             batch.into_iter().map(|entry| Step::of(entry_request(entry), &mut raws)).collect();

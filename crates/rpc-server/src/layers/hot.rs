@@ -38,7 +38,7 @@ impl Middleware for HotCalls {
             "eth_sendRawTransaction" if let Some(raw) = RawTransaction::from_params(params) => {
                 let makes_local = Call::of(&request.extensions).caller.makes_local();
                 json.bytes(
-                    Box::pin(self.0.send_as(raw.0, makes_local)).await.map_err(error::rejected)?,
+                    Box::pin(self.0.send(raw.0, makes_local)).await.map_err(error::rejected)?,
                 );
             }
             _ => return Box::pin(next.call(request)).await,

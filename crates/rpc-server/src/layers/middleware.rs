@@ -9,6 +9,7 @@ use jsonrpsee::server::middleware::rpc::{
 use jsonrpsee::types::{Id, Request};
 use rpc_api::RpcError;
 
+use crate::call::{Call, Caller};
 use crate::reply::Answer;
 
 /// A service whose results can be streamed. A batch gets one answer for each entry, in order.
@@ -85,6 +86,11 @@ impl<M: Middleware, S: Calls> RpcServiceT for Layer<M, S> {
 pub(super) fn as_request(notification: Notification<'_>) -> Request<'_> {
     let Notification { jsonrpc, method, params, extensions } = notification;
     Request { jsonrpc, id: Id::Null, method, params, extensions }
+}
+
+/// Who sent `batch`. `None` if every entry is an error already.
+pub(super) fn batch_caller(batch: &Batch<'_>) -> Option<Arc<Caller>> {
+    Some(Call::of(batch.iter().flatten().next()?.extensions()).caller.clone())
 }
 
 /// A batch's entry as a call, or the error that a layer above has put in its place.

@@ -5,7 +5,7 @@ use jsonrpsee::server::middleware::rpc::{Batch, BatchEntryErr};
 use jsonrpsee::types::{Id, Request};
 use rpc_api::{Role, RpcError};
 
-use super::middleware::{Calls, Middleware};
+use super::middleware::{Calls, Middleware, batch_caller};
 use crate::call::Call;
 use crate::reply::Answer;
 use crate::{error, redact};
@@ -33,10 +33,7 @@ impl Middleware for Permissions {
     }
 
     async fn batch<S: Calls>(&self, mut batch: Batch<'_>, next: &S) -> Vec<Answer> {
-        let first = batch.iter().flatten().next();
-        let Some(caller) = first.map(|it| Call::of(it.extensions()).caller.clone()) else {
-            return next.batch(batch).await;
-        };
+        let Some(caller) = batch_caller(&batch) else { return next.batch(batch).await };
         for entry in batch.iter_mut() {
             if let Ok(call) = entry
                 && let Err(error) = Self::check(call.method_name(), call.extensions())

@@ -5,13 +5,12 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use governor::{DefaultKeyedRateLimiter, InsufficientCapacity, Quota, RateLimiter};
-use jsonrpsee::Extensions;
 use jsonrpsee::server::middleware::rpc::Batch;
 use jsonrpsee::types::Request;
 use rpc_api::RpcError;
 
-use super::middleware::{Calls, Middleware};
-use crate::call::Call;
+use super::middleware::{Calls, Middleware, batch_caller};
+use crate::call::{Call, Caller};
 use crate::config::Access;
 use crate::error;
 use crate::limits::Client;
@@ -29,8 +28,7 @@ impl RateLimit {
         self.0.iter().for_each(|limiter| limiter.retain_recent());
     }
 
-    fn check(&self, extensions: &Extensions, calls: usize) -> Result<(), RpcError> {
-        let caller = &Call::of(extensions).caller;
+    fn check(&self, caller: &Caller, calls: usize) -> Result<(), RpcError> {
         caller.calls.increment(calls as u64);
         let calls = NonZeroU32::new(calls as u32).unwrap_or(NonZeroU32::MIN);
         let key = caller.grant.key.as_deref();
@@ -52,14 +50,13 @@ impl RateLimit {
 
 impl Middleware for RateLimit {
     async fn call<S: Calls>(&self, request: Request<'_>, next: &S) -> Answer {
-        self.check(&request.extensions, 1)?;
+        self.check(&Call::of(&request.extensions).caller, 1)?;
         next.call(request).await
     }
 
     /// A batch passes whole, or not at all.
     async fn batch<S: Calls>(&self, batch: Batch<'_>, next: &S) -> Vec<Answer> {
-        let first = batch.iter().flatten().next();
-        match first.map(|entry| self.check(entry.extensions(), batch.len())) {
+        match batch_caller(&batch).map(|caller| self.check(&caller, batch.len())) {
             Some(Err(error)) => batch.iter().map(|_| Err(error.clone())).collect(),
             _ => next.batch(batch).await,
         }

@@ -44,7 +44,7 @@ impl EthApiServer for Eth {
         raw: RawTransaction,
     ) -> RpcResult<TxHash> {
         let makes_local = Call::of(ext).caller.makes_local();
-        self.service.send_as(raw.0, makes_local).await.map_err(error::rejected)
+        self.service.send(raw.0, makes_local).await.map_err(error::rejected)
     }
 
     async fn send_raw_transaction_sync(

@@ -103,7 +103,7 @@ pub async fn import(
     makes_local: bool,
 ) -> Result<TxHash, RpcError> {
     let imported = match line {
-        ExportLine::Plain(raw) => service.send_as(raw.0, makes_local).await,
+        ExportLine::Plain(raw) => service.send(raw.0, makes_local).await,
         ExportLine::Send(mut send) => {
             let (first, owner) = (send.first, send.key.take());
             let (raw, terms) = terms(send.into(), owner)?;

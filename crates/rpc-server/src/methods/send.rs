@@ -40,7 +40,7 @@ impl SyncSends {
         let waiter = Holder::new(call.caller.client().clone());
         let no_place = || error::over_limit("synchronous sends", "--rpc.max-subscriptions");
         let _place = self.places.take(&waiter).ok_or_else(no_place)?;
-        let hash = match self.service.send_as(raw, call.caller.makes_local()).await {
+        let hash = match self.service.send(raw, call.caller.makes_local()).await {
             // So that a call that timed out can simply be repeated.
             Ok(hash)
             | Err(Rejected {
