@@ -104,3 +104,39 @@ async fn nothing_refused_comes_back_and_nothing_acknowledged_is_lost() {
     }
     assert!(!acknowledged.is_empty() && !refused.is_empty());
 }
+
+#[tokio::test]
+async fn a_send_that_the_node_takes_needs_one_sync_and_a_poll_waits_for_its_event() {
+    let node = MockNode::start(&mock_chain()).await;
+    let setup = Setup::new().flags(&["--relay.wait=1h"]).behind(&node).on_faulty_disk();
+    let daemon = setup.start().await;
+    daemon.ready().await;
+    let filter = daemon.call("eth_newPendingTransactionFilter", [(); 0]).await;
+    let send_with_one_sync = async |raw: &Raw| {
+        node.set(|faults| faults.holds_send_replies = true);
+        let answer = async {
+            until("the submission", async || submissions(&node, raw) == 1).await;
+            setup.set_disk(Condition::HangingSyncs);
+            node.set(|faults| faults.holds_send_replies = false);
+        };
+        tokio::join!(daemon.send(raw), answer);
+    };
+    let raws = transfers(&funded(0), 0..2);
+
+    send_with_one_sync(&raws[0]).await;
+    assert_eq!(daemon.nonce(funded(0).address()).await, 1);
+    let (polled, ()) = tokio::join!(daemon.call("eth_getFilterChanges", [&filter]), async {
+        daemon.get("/healthz").await;
+        setup.set_disk(Condition::Sound);
+    });
+    assert_eq!(polled, json!([raws[0].hash]));
+
+    send_with_one_sync(&raws[1]).await;
+    daemon.kill().await.cut_power(&mut Rng::with_seed(1));
+    setup.set_disk(Condition::Sound);
+    let daemon = setup.start().await;
+    assert_eq!(daemon.counts().await, (2, 0));
+    let events = daemon.call("txpool_events", [(); 0]).await["events"].take();
+    let hashes: Vec<_> = events.as_array().unwrap().iter().map(|it| it["hash"].clone()).collect();
+    assert_eq!(json!(hashes), json!([raws[0].hash, raws[1].hash]));
+}

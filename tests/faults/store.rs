@@ -71,7 +71,10 @@ async fn a_damaged_store_opens_whole_or_is_refused_and_left_as_it_was() {
     let large =
         |nonce| TxEip1559 { gas_limit: 900_000, input: [1; 20_000].into(), ..transfer(nonce) };
     let raws: Vec<_> = (0..30).map(|nonce| sign(&funded(0), large(nonce))).collect();
-    for raw in &raws {
+    // A batch's commit is large enough for a file of its own.
+    let (batch, singles) = raws.split_at(5);
+    daemon.send_all(batch).await;
+    for raw in singles {
         daemon.send(raw).await;
     }
     let hashes: BTreeSet<_> = raws.iter().map(|raw| raw.hash).collect();

@@ -114,7 +114,7 @@ impl Record {
             versions.iter().filter(|it| it.answer != Answer::Refused).map(|it| it.percent).max();
         let percent =
             highest.map_or(100, |last| if rng.u8(..4) == 0 { last } else { last * BUMP / 100 });
-        let size = if rng.u8(..20) == 0 { rng.usize(..40_000) } else { 0 };
+        let size = if rng.u8(..20) == 0 { rng.usize(..80_000) } else { 0 };
         let tx = TxEip1559 {
             value: U256::from(self.count),
             gas_limit: 21_000 + 10 * size as u64,

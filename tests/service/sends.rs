@@ -194,3 +194,21 @@ async fn the_readmes_first_send_works_as_written() {
     let hash = Daemon::start(&[]).await.post(body).await["result"].take();
     assert!(readme.contains(&format!("txpoold tx {}", hash.as_str().unwrap())));
 }
+
+#[tokio::test]
+async fn a_listing_is_whole_where_thousands_in_a_row_are_of_the_other_section() {
+    let daemon = Daemon::start(&[]).await;
+    let mut wallets = [0, 1, 2, 3].map(funded);
+    wallets.sort_by_key(|wallet| wallet.address());
+    let nonces = [1..3, 0..4200, 1..4001, 1..201];
+    for (wallet, nonces) in wallets.iter().zip(nonces) {
+        daemon.send_all(&transfers(wallet, nonces)).await;
+    }
+    let listing = daemon.call("txpool_inspect", [(); 0]).await;
+    let counts = |section: &str| {
+        let own = |wallet: &Wallet| &listing[section][wallet.address().to_string()];
+        wallets.each_ref().map(|wallet| own(wallet).as_object().map_or(0, |own| own.len()))
+    };
+    assert_eq!([counts("pending"), counts("queued")], [[0, 4200, 0, 0], [2, 0, 4000, 200]]);
+    assert_eq!(daemon.socket().await.call("txpool_inspect", json!([])).await, listing);
+}

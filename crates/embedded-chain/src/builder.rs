@@ -149,7 +149,7 @@ impl<'a> Builder<'a> {
     }
 
     fn include(&mut self, tx: &Tx) -> Result<Inclusion, ChainError> {
-        let signed = tx.signed();
+        let signed = &tx.signed();
         let (size, blob_gas) = (signed.length(), signed.blob_gas_used().unwrap_or(0));
         if !self.has_room_for(signed.gas_limit())
             || blob_gas > self.blob_gas_left

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::map::AddressSet;
 
 use crate::pool::{Entry, sender_mut};
@@ -63,7 +62,7 @@ impl Pool {
         let (plan, origin) = (self.plan(&tx, via, account)?, via.origin);
         Ok(self.operate(now, |pool| {
             pool.ensure_sender(key.sender, account, plan.local);
-            if pool.by_hash.contains_key(&tx.hash()) {
+            if pool.by_hash.get(&tx.hash()).is_some() {
                 pool.adopt(key, plan.local, Some(origin));
                 return pool.settle(key.sender);
             }
@@ -300,7 +299,7 @@ impl Config {
         Bid {
             fee_cap: bump(old.fee_cap()),
             tip: bump(old.tip()),
-            blob_fee_cap: old.signed().max_fee_per_blob_gas().map(bump),
+            blob_fee_cap: old.blob_fee_cap().map(bump),
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::Address;
 
 use crate::{Account, FeeHistory, Fees, Key, Moment, Pool, Reason, Snapshot, Tx, Wei};
@@ -66,7 +65,7 @@ impl Fees {
         if tx.fee_cap() < self.base {
             return Some(Reason::FeeBelowBaseFee);
         }
-        let blob_fee_cap = tx.signed().max_fee_per_blob_gas()?;
+        let blob_fee_cap = tx.blob_fee_cap()?;
         (blob_fee_cap < self.blob).then_some(Reason::FeeBelowBlobFee)
     }
 

@@ -4,26 +4,81 @@
 //! lesser of its fee cap and the base fee plus its tip; we keep one order for each and merge the two
 //! when asked.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry as MapEntry;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use alloy_consensus::Transaction;
-use alloy_primitives::Address;
-use alloy_primitives::map::AddressMap;
+use alloy_primitives::map::{AddressMap, FbBuildHasher, HashSet};
+use alloy_primitives::{Address, TxHash};
 use imbl::OrdSet;
 
 use crate::pool::Entry;
 use crate::sender::Sender;
-use crate::{Key, Origin, Time};
+use crate::{Key, Origin, Time, Tx};
 
 /// A transaction's place among equals when evicting: the highest nonce goes first.
 pub(crate) type EvictionKey = (Reverse<u64>, Address);
 
+/// The pooled transactions by hash. Each holds its own, so the table has only a pointer to it.
+#[derive(Debug, Default)]
+pub(crate) struct HashIndex(HashSet<Hashed, FbBuildHasher<32>>);
+
+#[derive(Debug)]
+struct Hashed(Arc<Tx>);
+
+impl Borrow<TxHash> for Hashed {
+    fn borrow(&self) -> &TxHash {
+        self.0.hash_ref()
+    }
+}
+
+impl Hash for Hashed {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash_ref().hash(state);
+    }
+}
+
+impl PartialEq for Hashed {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.hash_ref() == other.0.hash_ref()
+    }
+}
+
+impl Eq for Hashed {}
+
+impl HashIndex {
+    pub(crate) fn get(&self, hash: &TxHash) -> Option<&Arc<Tx>> {
+        self.0.get(hash).map(|Hashed(tx)| tx)
+    }
+
+    pub(crate) fn insert(&mut self, tx: Arc<Tx>) {
+        self.0.replace(Hashed(tx));
+    }
+
+    pub(crate) fn remove(&mut self, hash: &TxHash) {
+        self.0.remove(hash);
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// Stands for a recipient in the index, at a fifth of its size. A few recipients share one, so what
+/// is found by it must be checked. Vanity addresses have their patterns at the ends.
+pub(crate) fn recipient_tag(to: Address) -> u32 {
+    u32::from_be_bytes([to[8], to[9], to[10], to[11]])
+}
+
 /// What is filed for each entry.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct TxIndex {
-    pub(crate) by_recipient: BTreeSet<(Address, Key)>,
+    /// By [`recipient_tag`], sender and nonce.
+    pub(crate) by_recipient: BTreeSet<(u32, Address, u64)>,
     /// How many entries name each address as an EIP-7702 authority.
     pub(crate) authorities: AddressMap<usize>,
     /// Tip, then fee cap.
@@ -81,8 +136,8 @@ impl TxIndex {
     fn edit(&mut self, edit: Edit, entry: &Entry, local: bool) {
         let tx = &entry.tx;
         edit.total(&mut self.bytes, tx.size());
-        if let Some(to) = tx.signed().to() {
-            edit.set(&mut self.by_recipient, (to, tx.key()));
+        if let Some(to) = tx.to() {
+            edit.set(&mut self.by_recipient, (recipient_tag(to), tx.sender(), tx.nonce()));
         }
         for &authority in tx.authorities() {
             edit.total(self.authorities.entry(authority).or_default(), 1);
@@ -179,13 +234,16 @@ impl Filing {
         let pending_entry = |nonce| if nonce < sender.run_end { entry(nonce) } else { None };
         let has_queue = sender.queued() > 0;
         let obstacle = if has_queue { entry(sender.run_end) } else { None };
+        // The first has mostly not changed, and its bytes have long left the processor's cache.
+        let first =
+            pending_entry(sender.account.nonce).map(|&Entry { ref tx, arrival, .. }| {
+                let unchanged = sender.filing.first.filter(|first| first.arrival == arrival);
+                let read =
+                    || First { tip: tx.tip(), fee_cap: tx.fee_cap(), arrival, nonce: tx.nonce() };
+                unchanged.unwrap_or_else(read)
+            });
         Self {
-            first: pending_entry(sender.account.nonce).map(|Entry { tx, arrival, .. }| First {
-                tip: tx.tip(),
-                fee_cap: tx.fee_cap(),
-                arrival: *arrival,
-                nonce: tx.nonce(),
-            }),
+            first,
             awaited_fee: sender.first_unminable().and_then(pending_entry).map(|e| e.tx.fee_cap()),
             heartbeat: sender.heartbeat,
             max_gas: Some(sender.max_gas),

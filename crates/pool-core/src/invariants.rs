@@ -18,7 +18,7 @@ impl Pool {
             for entry in &entries {
                 let tx = &entry.tx;
                 assert!(tx.nonce() >= sender.account.nonce, "a used nonce is pooled");
-                assert_eq!(self.by_hash[&tx.hash()], *tx);
+                assert_eq!(self.by_hash.get(&tx.hash()), Some(tx));
                 assert_eq!(entry.barred.is_some(), self.head.rules.check(tx).is_err());
                 assert!(sender.local || entry.barred.is_none(), "a barred remote is pooled");
                 let pending = tx.nonce() == run_end
@@ -43,7 +43,9 @@ impl Pool {
             assert!(sender.local || sender.queued() <= self.config.account_queue);
 
             let entry = |nonce| entries.iter().copied().find(|entry| entry.tx.nonce() == nonce);
-            assert_eq!(sender.filing, Filing::of(sender, entry));
+            let mut unfiled = sender.clone();
+            unfiled.filing = Filing::default();
+            assert_eq!(sender.filing, Filing::of(&unfiled, entry));
             sender_index.replace(address, &Filing::default(), &sender.filing);
         }
         assert_eq!(self.tx_index, tx_index);

@@ -38,13 +38,16 @@ mod best;
 mod chain;
 mod change;
 mod config;
+mod decode;
 mod diagnose;
 mod evict;
+mod fields;
 mod fork;
 mod head;
 mod index;
 #[cfg(feature = "testing")]
 mod invariants;
+mod key;
 mod pool;
 mod read;
 mod refusal;
@@ -62,16 +65,15 @@ pub use best::Best;
 pub use chain::{Account, Fees, Head, HeadUpdate, Judge, Mined, Rules};
 pub use change::{Change, Changes, Origin, Reason, Saved, State, Step, Via};
 pub use config::{Config, ConfigError, Setting, Time};
+pub use decode::{Sidecar, Signed, decode, recover_authorities, recover_signer};
 pub use diagnose::{Obstacle, SenderView};
 pub use fork::{Fork, ForkRules, SidecarVersion};
+pub use key::Key;
 pub use pool::Pool;
 pub use read::{Listed, Page, Query, Snapshot, Totals};
 pub use refusal::{Bid, Limit, Overdraft, Refusal};
 pub use share::Trial;
 pub use terms::{Label, Payment, Reference, Terms, content_digest};
-pub use tx::{
-    Key, MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Sidecar, Signed, Tx, Wei, decode, recover_authorities,
-    recover_signer,
-};
+pub use tx::{MAX_BLOB_TX_SIZE, MAX_TX_SIZE, Tx, Wei};
 pub use validate::{RpcPolicy, check_commitments};
 pub use waiting::{FeeHistory, Moment};

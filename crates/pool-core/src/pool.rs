@@ -6,12 +6,11 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::Address;
-use alloy_primitives::map::{AddressMap, B256Map};
+use alloy_primitives::map::AddressMap;
 use imbl::OrdMap;
 
-use crate::index::{SenderIndex, TxIndex};
+use crate::index::{HashIndex, SenderIndex, TxIndex};
 use crate::reserve::Reserved;
 use crate::sender::Sender;
 use crate::{
@@ -27,7 +26,7 @@ pub struct Pool {
     pub(crate) fee_history: Arc<FeeHistory>,
     /// Persistent, so that a snapshot costs one reference count.
     pub(crate) entries: OrdMap<Key, Entry>,
-    pub(crate) by_hash: B256Map<Arc<Tx>>,
+    pub(crate) by_hash: HashIndex,
     /// Exactly those with an entry. Boxed, so that growing the table moves little.
     pub(crate) senders: AddressMap<Box<Sender>>,
     pub(crate) tx_index: TxIndex,
@@ -82,7 +81,7 @@ impl Pool {
             head,
             fee_history: Arc::new(FeeHistory::new(head.fees)),
             entries: OrdMap::new(),
-            by_hash: B256Map::default(),
+            by_hash: HashIndex::default(),
             senders: AddressMap::default(),
             tx_index: TxIndex::default(),
             sender_index: SenderIndex::default(),
@@ -170,10 +169,10 @@ impl Pool {
         };
         let sender = sender_mut(&mut self.senders, key.sender);
         sender.charge(&entry.tx);
-        sender.max_gas = sender.max_gas.max(entry.tx.signed().gas_limit());
+        sender.max_gas = sender.max_gas.max(entry.tx.gas_limit());
         sender.unreported.push(key.nonce);
         self.tx_index.insert(&entry, sender.local);
-        self.by_hash.insert(entry.tx.hash(), entry.tx.clone());
+        self.by_hash.insert(entry.tx.clone());
         self.entries.insert(key, entry);
     }
 
@@ -252,9 +251,10 @@ impl Pool {
         while sender.queued() > 0
             && let Some(next) = self.entries.get(&Key::new(address, sender.run_end))
             && next.barred.is_none()
-            && sender.run_cost + next.tx.cost() <= sender.balance()
+            && let cost = next.tx.cost()
+            && sender.run_cost + cost <= sender.balance()
         {
-            sender.extend_run(&next.tx);
+            sender.extend_run(cost);
         }
     }
 

@@ -3,11 +3,11 @@
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, TxHash};
 use imbl::OrdMap;
 use itertools::Itertools;
 
+use crate::index::recipient_tag;
 use crate::pool::Entry;
 use crate::{Account, Config, Head, Key, Moment, Origin, Pool, Saved, State, Tx};
 
@@ -174,8 +174,7 @@ impl Pool {
             let matches = query.pending.is_none_or(|pending| pending == entry.is_pending())
                 && (!query.locals_only || self.is_local(&entry.tx.sender()))
                 && query.fee_caps.as_ref().is_none_or(|caps| caps.contains(&entry.tx.fee_cap()))
-                && (to.is_empty()
-                    || entry.tx.signed().to().is_some_and(|address| to.contains(&address)));
+                && (to.is_empty() || entry.tx.to().is_some_and(|address| to.contains(&address)));
             let full = matches && page.transactions.len() >= query.limit.max(1);
             if full || scanned >= PAGE_SCAN_LIMIT + query.limit {
                 page.next = last;
@@ -201,11 +200,11 @@ impl Pool {
             let senders = query.from.iter().filter(move |sender| **sender >= start.sender);
             Box::new(senders.sorted().dedup().flat_map(move |&sender| of_sender(sender, 0)))
         } else if !query.to.is_empty() {
-            let keys = query.to.iter().unique().map(|&to| {
-                let onward = self.tx_index.by_recipient.range((to, start)..);
-                onward.take_while(move |(recipient, _)| *recipient == to).map(|(_, key)| key)
+            let keys = query.to.iter().copied().map(recipient_tag).unique().map(|tag| {
+                let onward = self.tx_index.by_recipient.range((tag, start.sender, start.nonce)..);
+                onward.map_while(move |it| (it.0 == tag).then_some(Key::new(it.1, it.2)))
             });
-            Box::new(keys.kmerge().map(|key| &self.entries[key]))
+            Box::new(keys.kmerge().map(|key| &self.entries[&key]))
         } else if query.pending == Some(false) {
             let senders = self.sender_index.with_queue.range(start.sender..);
             Box::new(

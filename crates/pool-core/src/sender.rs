@@ -88,9 +88,9 @@ impl Sender {
         }
     }
 
-    pub(crate) fn extend_run(&mut self, next: &Tx) {
+    pub(crate) fn extend_run(&mut self, cost: Wei) {
         self.run_end += 1;
-        self.run_cost += next.cost();
+        self.run_cost += cost;
     }
 
     pub(crate) fn shorten_run(&mut self, last: &Tx) {

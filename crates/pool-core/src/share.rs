@@ -111,6 +111,6 @@ impl Pool {
             sender.release(tx.nonce());
             sender.mark_unminable(tx.nonce(), tx.size());
         }
-        self.by_hash.insert(tx.hash(), tx);
+        self.by_hash.insert(tx);
     }
 }

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, B256, Keccak256, TxHash, U256};
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -92,13 +91,15 @@ impl Tx {
     #[must_use]
     pub fn with_terms(mut self, terms: Terms) -> Self {
         let is_plain = terms.bumps.is_empty() && terms.label == Label::NONE;
-        self.terms = (!is_plain).then(|| Arc::new(terms));
+        if !is_plain || self.extras.is_some() {
+            self.extras.get_or_insert_default().terms = (!is_plain).then_some(terms);
+        }
         self
     }
 
     /// `None` for a plain transaction.
     pub fn terms(&self) -> Option<&Terms> {
-        self.terms.as_deref()
+        self.extras.as_ref()?.terms.as_ref()
     }
 
     /// Its reference, and whether it is a cancellation.
@@ -130,13 +131,11 @@ impl Tx {
 
     /// Its [`content_digest`].
     pub fn content(&self) -> B256 {
-        let tx = self.signed();
-        content_digest(tx.to(), tx.value(), tx.input())
+        content_digest(self.to(), self.value(), self.input())
     }
 
     fn pays_like(&self, other: &Self) -> bool {
-        let (a, b) = (self.signed(), other.signed());
-        (a.to(), a.value(), a.input()) == (b.to(), b.value(), b.input())
+        (self.to(), self.value(), self.input()) == (other.to(), other.value(), other.input())
     }
 }
 
@@ -146,10 +145,10 @@ impl Config {
     pub fn check_bumps(&self, tx: &Tx, bumps: &[Arc<Tx>]) -> Result<(), Refusal> {
         let (mut previous, mut bytes) = (tx, tx.blob_bytes());
         for (index, bump) in bumps.iter().enumerate() {
-            let (signed, min) = (bump.signed(), self.replacement_bid(previous));
+            let min = self.replacement_bid(previous);
             let cancels = index + 1 == bumps.len()
-                && signed.to() == Some(tx.sender())
-                && signed.input().is_empty();
+                && bump.to() == Some(tx.sender())
+                && bump.input().is_empty();
             bytes += bump.size();
             let cause = if bump.key() != tx.key() {
                 "its sender or its nonce is not that of raw".into()
@@ -157,7 +156,7 @@ impl Config {
                 "its recipient, value or data is not that of raw; only the last bump may differ, as a \
                  transfer to the sender itself"
                     .into()
-            } else if signed.blob_versioned_hashes() != tx.signed().blob_versioned_hashes() {
+            } else if bump.blob_hashes() != tx.blob_hashes() {
                 "its blobs are not those of raw".into()
             } else if !min.is_met_by(bump) {
                 let blob = min.blob_fee_cap.map(|cap| format!(", a blob fee cap of {cap}"));
@@ -184,6 +183,6 @@ impl crate::Bid {
     pub fn is_met_by(&self, tx: &Tx) -> bool {
         tx.fee_cap() >= self.fee_cap
             && tx.tip() >= self.tip
-            && tx.signed().max_fee_per_blob_gas() >= self.blob_fee_cap
+            && tx.blob_fee_cap() >= self.blob_fee_cap
     }
 }

@@ -5,8 +5,8 @@
 use alloy_consensus::{Transaction, Typed2718};
 use alloy_eips::eip2718::Encodable2718;
 use alloy_eips::eip7594::MAX_BLOBS_PER_TX_FUSAKA;
-use alloy_primitives::U256;
-use revm_context_interface::cfg::gas::calculate_initial_tx_gas;
+use alloy_primitives::{Address, U256};
+use revm_context_interface::cfg::gas::{InitialAndFloorGas, calculate_initial_tx_gas};
 use revm_context_interface::cfg::gas_params::Eip2780TxInfo;
 use revm_primitives::eip7825::TX_GAS_LIMIT_CAP;
 
@@ -53,16 +53,24 @@ impl Rules {
     /// Runs every check and recovers the sender. What is cheap to refuse costs no recovery.
     pub fn validate(&self, signed: Signed) -> Result<Tx, Refusal> {
         self.check_form(&signed)?;
-        let mut tx = Tx::recover(signed)?;
-        self.check_content(&tx)?;
-        tx.sound_under = (self.judge == Judge::Pool).then_some(self.fork);
+        let mut tx = Tx::recover_from(&signed)?;
+        self.check_content(&signed, tx.sender())?;
+        tx.sound_under = Some((self.fork, self.judge));
         Ok(tx)
     }
 
     /// Runs every check on a transaction that is already recovered.
     pub fn check(&self, tx: &Tx) -> Result<(), Refusal> {
-        self.check_form(tx.signed())?;
-        if tx.sound_under == Some(self.fork) { Ok(()) } else { self.check_content(tx) }
+        // Under the same fork and judge, only the chain id and the block gas limit can differ.
+        if tx.sound_under == Some((self.fork, self.judge))
+            && tx.chain_id().is_none_or(|id| id == self.chain_id)
+            && tx.gas_limit() <= self.gas_limit
+        {
+            return Ok(());
+        }
+        let signed = tx.signed();
+        self.check_form(&signed)?;
+        self.check_content(&signed, tx.sender())
     }
 
     fn check_form(&self, tx: &Signed) -> Result<(), Refusal> {
@@ -111,13 +119,13 @@ impl Rules {
         Ok(())
     }
 
-    fn check_content(&self, recovered: &Tx) -> Result<(), Refusal> {
-        let (tx, is_known) = (recovered.signed(), self.judge == Judge::Pool);
+    fn check_content(&self, tx: &Signed, sender: Address) -> Result<(), Refusal> {
+        let is_known = self.judge == Judge::Pool;
         if tx.nonce() == u64::MAX {
             return Err(Refusal::NonceMax);
         }
         if is_known {
-            self.check_least_gas(recovered)?;
+            self.check_least_gas(tx, sender)?;
         }
         if tx.authorization_count() == Some(0) {
             return Err(Refusal::NoAuthorizations);
@@ -135,20 +143,37 @@ impl Rules {
     }
 
     /// The intrinsic gas, and the floor that its data sets.
-    fn check_least_gas(&self, recovered: &Tx) -> Result<(), Refusal> {
-        let (tx, is_amsterdam) = (recovered.signed(), self.fork >= Fork::Amsterdam);
+    fn check_least_gas(&self, tx: &Signed, sender: Address) -> Result<(), Refusal> {
         let access_list = tx.access_list().map_or(&[][..], |list| &list.0);
-        let is_self_transfer = tx.to() == Some(recovered.sender());
-        let needed = calculate_initial_tx_gas(
-            self.fork.rules().spec,
-            tx.input(),
-            tx.is_create(),
-            access_list.len() as u64,
-            access_list.iter().map(|item| item.storage_keys.len() as u64).sum(),
-            tx.authorization_count().unwrap_or(0),
-            is_amsterdam.then_some(Eip2780TxInfo { value: tx.value(), is_self_transfer }),
-        );
-        let gas = tx.gas_limit();
+        let storage_keys = access_list.iter().map(|item| item.storage_keys.len() as u64).sum();
+        let transfer =
+            Eip2780TxInfo { value: tx.value(), is_self_transfer: tx.to() == Some(sender) };
+        let needed_with = |data: &[u8]| {
+            calculate_initial_tx_gas(
+                self.fork.rules().spec,
+                data,
+                tx.is_create(),
+                access_list.len() as u64,
+                storage_keys,
+                tx.authorization_count().unwrap_or(0),
+                (self.fork >= Fork::Amsterdam).then_some(transfer),
+            )
+        };
+        // No byte costs more than a first one that is not zero. Most transactions could pay that much
+        // for each, and then their zeros need not be counted.
+        let (empty, one, len) = (needed_with(&[]), needed_with(&[1]), tx.input().len() as u64);
+        let at_most = |empty: u64, one: u64| empty + (one - empty) * len;
+        let worst = empty
+            .with_initial_regular_gas(at_most(
+                empty.initial_regular_gas(),
+                one.initial_regular_gas(),
+            ))
+            .with_floor_gas(at_most(empty.floor_gas, one.floor_gas));
+        self.check_gas_covers(tx.gas_limit(), worst)
+            .or_else(|_| self.check_gas_covers(tx.gas_limit(), needed_with(tx.input())))
+    }
+
+    fn check_gas_covers(&self, gas: u64, needed: InitialAndFloorGas) -> Result<(), Refusal> {
         if gas < needed.initial_total_gas() {
             return Err(Refusal::IntrinsicGasTooLow { gas, needed: needed.initial_total_gas() });
         }
@@ -156,7 +181,7 @@ impl Rules {
             return Err(Refusal::FloorGasTooLow { gas, needed: needed.floor_gas });
         }
         let for_execution = needed.initial_regular_gas().max(needed.floor_gas);
-        if is_amsterdam && for_execution > TX_GAS_LIMIT_CAP {
+        if self.fork >= Fork::Amsterdam && for_execution > TX_GAS_LIMIT_CAP {
             return Err(Refusal::ExceedsGasCap { gas: for_execution, cap: TX_GAS_LIMIT_CAP });
         }
         Ok(())
@@ -166,14 +191,14 @@ impl Rules {
 /// Checks that `sidecar` commits to the blobs that `tx` names. Its proofs are left to the caller,
 /// since they take milliseconds and a trusted set-up.
 pub fn check_commitments(tx: &Tx, sidecar: &Sidecar) -> Result<(), Refusal> {
-    let named = tx.signed().blob_versioned_hashes().unwrap_or_default();
+    let named = tx.blob_hashes().unwrap_or_default();
     let commitments = sidecar.commitments().len();
     if commitments != named.len() {
         return Err(Refusal::CommitmentCount { commitments, hashes: named.len() });
     }
     let mut pairs = sidecar.versioned_hashes().zip(named).enumerate();
-    match pairs.find(|(_, (computed, named))| computed != *named) {
-        Some((index, (computed, &named))) => {
+    match pairs.find(|(_, (computed, named))| computed != named) {
+        Some((index, (computed, named))) => {
             Err(Refusal::CommitmentMismatch { index, computed, named })
         }
         None => Ok(()),

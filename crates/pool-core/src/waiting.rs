@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::Address;
 
 use crate::pool::sender_mut;
@@ -66,7 +65,7 @@ impl FeeHistory {
     /// Since when `first`, the lowest nonce of its sender, has been minable without a break. `None` if
     /// it is not minable now.
     pub fn minable_since(&self, first: &Listed) -> Option<Moment> {
-        let blob_fee_cap = first.tx.signed().max_fee_per_blob_gas();
+        let blob_fee_cap = first.tx.blob_fee_cap();
         let falls = [
             self.base.last_above(first.tx.fee_cap()),
             blob_fee_cap.and_then(|cap| self.blob.last_above(cap)),

@@ -14,7 +14,7 @@ use alloy_primitives::TxHash;
 use alloy_primitives::map::B256Map;
 use c_kzg::KzgSettings;
 use parking_lot::Mutex;
-use pool_core::{Refusal, Rules, Sidecar, SidecarVersion, Tx};
+use pool_core::{Refusal, Rules, Sidecar, SidecarVersion, Signed, Tx};
 use state_adapter::blocking;
 use storage::{DiskError, sync_path};
 use tokio::sync::Semaphore;
@@ -74,7 +74,9 @@ impl BlobStore {
     }
 
     fn write(&self, tx: &Tx, sidecar: Sidecar) -> io::Result<(Pin, Vec<u8>)> {
-        let signed = tx.signed().as_eip4844().ok_or(io::ErrorKind::InvalidInput)?.clone();
+        let Signed::Eip4844(signed) = tx.signed() else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
         let raw = signed.map(|tx| tx.with_sidecar(sidecar)).encoded_2718();
         Ok((self.keep(tx.hash(), &raw)?, raw))
     }

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use alloy_primitives::TxHash;
@@ -19,7 +19,7 @@ use crate::cluster::{Cluster, Proposal};
 use crate::config::Config;
 use crate::error::{ClusterDown, SendError};
 use crate::events::Events;
-use crate::journal::{Commit, Journal, JournalDown};
+use crate::journal::{Commit, Journal, JournalDown, Ticket};
 use crate::recent::Recent;
 use crate::state::State;
 
@@ -64,10 +64,14 @@ pub(crate) struct Context {
     journal: Journal,
     blobs: Arc<BlobStore>,
     events: Arc<Events>,
+    /// The commit that publishes the events of all acknowledged sends.
+    owed_events: Mutex<Ticket>,
     recent: Recent,
     following: watch::Sender<Following>,
     chores: [Notify; 3],
     send_permits: Semaphore,
+    /// The bytes of the transactions whose senders are being recovered off the request threads.
+    bytes_in_checks: AtomicUsize,
     send_seconds: metrics::Histogram,
     /// Pending in the high half and queued in the low, so that one load gives a pair that was true.
     counts: AtomicU64,
@@ -99,9 +103,11 @@ impl Context {
             journal,
             blobs: Arc::new(blobs),
             events: Arc::new(Events::new(config.event_buffer, feed_end)),
+            owed_events: Mutex::default(),
             recent: Recent::default(),
             chores: Default::default(),
             send_permits: Semaphore::new(config.max_sends.min(Semaphore::MAX_PERMITS)),
+            bytes_in_checks: AtomicUsize::new(0),
             send_seconds: metrics::histogram!("txpool_send_seconds"),
             counts: AtomicU64::new(0),
             sweep_limit: AtomicU64::new(u64::MAX),
@@ -118,9 +124,14 @@ impl Context {
 
     /// Changes the state, and sees to all that follows from a change.
     pub(crate) fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.write_deferred(|state| (change(state), Duration::ZERO))
+    }
+
+    /// Like [`Self::write`], but `change` also says how long its commit may wait for more work.
+    pub(crate) fn write_deferred<T>(&self, change: impl FnOnce(&mut State) -> (T, Duration)) -> T {
         let mut state = self.state.lock();
         // A change that broke off halfway must reach neither a client nor the journal.
-        let result = catch_unwind(AssertUnwindSafe(|| change(&mut state)))
+        let (result, delay) = catch_unwind(AssertUnwindSafe(|| change(&mut state)))
             .unwrap_or_else(|_| std::process::abort());
         let totals = state.pool.pool().totals();
         self.counts.store((totals.pending as u64) << 32 | totals.queued as u64, Ordering::Release);
@@ -132,7 +143,7 @@ impl Context {
         ];
         drop(state);
         if has_writes {
-            self.journal.request_commit();
+            self.journal.request_commit(delay);
         }
         self.chores
             .iter()
@@ -151,7 +162,27 @@ impl Context {
 
     /// Waits until a sync covers every change so far, or the journal is down.
     pub(crate) async fn committed(&self) -> Result<(), JournalDown> {
-        self.journal.committed(self.read(|state| state.pool.outbox().ticket())).await
+        self.hurry(self.read(|state| state.pool.outbox().ticket())).await
+    }
+
+    /// Notes that sends are being acknowledged ahead of their events.
+    pub(crate) fn owe_events(&self) {
+        self.read(|state| *self.owed_events.lock() = state.pool.outbox().ticket());
+    }
+
+    /// Waits until the events of every acknowledged send are published, or the journal is down.
+    pub(crate) async fn publish_owed_events(&self) {
+        let owed = *self.owed_events.lock();
+        let _ = self.hurry(owed).await;
+    }
+
+    /// Waits for a commit that may have been deferred.
+    async fn hurry(&self, ticket: Ticket) -> Result<(), JournalDown> {
+        if self.journal.is_committed(ticket) {
+            return Ok(());
+        }
+        self.journal.request_commit(Duration::ZERO);
+        self.journal.committed(ticket).await
     }
 
     /// Takes what is to be committed next. Only the journal's writer calls it.
@@ -307,6 +338,10 @@ impl Context {
 
     pub(crate) const fn send_permits(&self) -> &Semaphore {
         &self.send_permits
+    }
+
+    pub(crate) const fn bytes_in_checks(&self) -> &AtomicUsize {
+        &self.bytes_in_checks
     }
 
     pub(crate) const fn send_seconds(&self) -> &metrics::Histogram {

@@ -2,11 +2,14 @@
 //!
 //! Publishing never waits for a reader, and a reader costs one number. One that falls off the end of
 //! the ring is told so: it never skips.
+//!
+//! An event keeps its transaction in memory, even one that was replaced. So what all readers have
+//! passed is dropped at once, unless a client holds cursors and may come back for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use alloy_consensus::Transaction;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::{Address, B64, B128, TxHash, keccak256};
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -83,7 +86,7 @@ impl TxEvent {
             is_final: false,
             hash: tx.hash(),
             key: tx.key(),
-            to: tx.signed().to(),
+            to: tx.to(),
             label: tx.label().clone(),
             state,
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
@@ -190,6 +193,9 @@ impl Event {
     }
 }
 
+/// Each reader holds a copy of the one of the group that it has reached.
+type Readers = Arc<()>;
+
 /// The events of one commit.
 #[derive(Debug)]
 struct Group {
@@ -198,6 +204,7 @@ struct Group {
     /// The feed's position before the first event, and then after each.
     positions: Box<[u64]>,
     weight: usize,
+    readers: Readers,
 }
 
 #[derive(Debug, Default)]
@@ -206,15 +213,38 @@ struct Ring {
     weight: usize,
     /// The feed's position after the newest event.
     position: u64,
+    /// The sequence number and the readers of the next group.
+    end: u64,
+    readers: Readers,
+}
+
+impl Ring {
+    /// The group that holds the event numbered `sequence`, or `None` if that has yet to happen.
+    fn group_holding(&self, sequence: u64) -> Result<Option<&Arc<Group>>, CursorError> {
+        if sequence >= self.end {
+            return Ok(None);
+        }
+        let after = self.groups.partition_point(|group| group.first <= sequence);
+        after.checked_sub(1).map(|index| self.groups.get(index)).ok_or(CursorError::TooOld)
+    }
+
+    /// The number of the event that brought the feed to `position`.
+    fn sequence_of(&self, position: u64) -> Option<u64> {
+        let after = self.groups.partition_point(|group| group.positions[0] < position);
+        let group = &self.groups[after.checked_sub(1)?];
+        let index = group.positions[1..].partition_point(|after| *after < position);
+        (index < group.events.len()).then_some(group.first + index as u64)
+    }
 }
 
 /// The recent events.
 #[derive(Debug)]
 pub struct Events {
     ring: RwLock<Ring>,
-    /// The sequence number of the next event.
+    /// The ring's `end`, for readers to wait on.
     end: watch::Sender<u64>,
     capacity: usize,
+    keeps_what_was_read: AtomicBool,
     feed: B64,
     run: B64,
 }
@@ -223,7 +253,13 @@ impl Events {
     /// A ring that goes on from the end of the stored feed.
     pub(crate) fn new(capacity: usize, Cursor { feed, position, .. }: Cursor) -> Self {
         let ring = RwLock::new(Ring { position, ..Ring::default() });
-        Self { ring, end: watch::Sender::new(0), capacity, feed, run: B64::random() }
+        let (end, keeps_what_was_read) = (watch::Sender::new(0), AtomicBool::new(false));
+        Self { ring, end, capacity, keeps_what_was_read, feed, run: B64::random() }
+    }
+
+    /// To be called before a subscriber is given cursors. From then on the ring keeps all that fits.
+    pub fn keep_for_resuming(&self) {
+        self.keeps_what_was_read.store(true, Ordering::Relaxed);
     }
 
     /// Only the journal's thread publishes.
@@ -240,19 +276,22 @@ impl Events {
             position
         });
         let positions = before.into_iter().chain(after_each).collect();
-        let group = Arc::new(Group { first, events: events.into(), positions, weight });
-        let mut expired = Vec::new();
+        let (events, mut expired) = (events.into(), Vec::new());
         let mut ring = self.ring.write();
+        let readers = std::mem::take(&mut ring.readers);
+        let group = Arc::new(Group { first, events, positions, weight, readers });
+        let drops_read = !self.keeps_what_was_read.load(Ordering::Relaxed);
+        let is_spent = |group: &Group| drops_read && Arc::strong_count(&group.readers) == 1;
         // Room is made before the new group counts, so that one huge group does not push out what a
         // prompt reader has yet to see.
-        while ring.weight > self.capacity
+        while (ring.weight > self.capacity || ring.groups.front().is_some_and(|it| is_spent(it)))
             && let Some(oldest) = ring.groups.pop_front()
         {
             ring.weight -= oldest.weight;
             expired.push(oldest);
         }
         ring.weight += weight;
-        ring.position = position;
+        (ring.position, ring.end) = (position, end);
         ring.groups.push_back(group);
         drop(ring);
         self.end.send_replace(end);
@@ -260,41 +299,26 @@ impl Events {
 
     /// A reader of all that happens from now on.
     pub fn subscribe(self: &Arc<Self>) -> Subscriber {
-        let end = self.end.subscribe();
-        let next = *end.borrow();
-        Subscriber { events: self.clone(), end, next }
+        let ring = self.ring.read();
+        self.subscriber(ring.end, &ring.readers)
     }
 
     /// A reader of all that happened after `cursor`, if the ring has that. Else the feed may.
     pub fn resume(self: &Arc<Self>, cursor: Cursor) -> Option<Subscriber> {
-        let mut subscriber = self.subscribe();
+        let ring = self.ring.read();
         let sequence = match cursor.live {
             Some((run, sequence)) => (run == self.run).then_some(sequence)?,
-            None => self.sequence_of(cursor.position)?,
+            None => ring.sequence_of(cursor.position)?,
         };
-        if cursor.feed != self.feed || sequence >= subscriber.next {
+        if cursor.feed != self.feed || sequence >= ring.end {
             return None;
         }
-        subscriber.next = sequence + 1;
-        self.group_holding(subscriber.next).ok().map(|_| subscriber)
+        let group = ring.group_holding(sequence + 1).ok()?;
+        Some(self.subscriber(sequence + 1, group.map_or(&ring.readers, |group| &group.readers)))
     }
 
-    /// The number of the event that brought the feed to `position`.
-    fn sequence_of(&self, position: u64) -> Option<u64> {
-        let ring = self.ring.read();
-        let after = ring.groups.partition_point(|group| group.positions[0] < position);
-        let group = &ring.groups[after.checked_sub(1)?];
-        let index = group.positions[1..].partition_point(|after| *after < position);
-        (index < group.events.len()).then_some(group.first + index as u64)
-    }
-
-    fn group_holding(&self, sequence: u64) -> Result<Option<Arc<Group>>, CursorError> {
-        let ring = self.ring.read();
-        let after = ring.groups.partition_point(|group| group.first <= sequence);
-        let Some(group) = after.checked_sub(1).map(|index| &ring.groups[index]) else {
-            return if ring.groups.is_empty() { Ok(None) } else { Err(CursorError::TooOld) };
-        };
-        Ok((sequence < group.first + group.events.len() as u64).then(|| group.clone()))
+    fn subscriber(self: &Arc<Self>, next: u64, among: &Readers) -> Subscriber {
+        Subscriber { events: self.clone(), end: self.end.subscribe(), next, among: among.clone() }
     }
 }
 
@@ -304,6 +328,8 @@ pub struct Subscriber {
     events: Arc<Events>,
     end: watch::Receiver<u64>,
     next: u64,
+    /// Keeps the groups from the one that it read last.
+    among: Readers,
 }
 
 /// Consecutive events of the stream.
@@ -328,10 +354,25 @@ impl EventBatch {
 impl Subscriber {
     /// Up to `limit` of the next events, if any have happened.
     pub fn try_next(&mut self, limit: usize) -> Result<Option<EventBatch>, CursorError> {
-        let Some(group) = self.events.group_holding(self.next)? else { return Ok(None) };
+        let batch = self.peek(limit)?;
+        self.advance(batch.as_ref().map_or(0, |batch| batch.range.len()));
+        Ok(batch)
+    }
+
+    /// Moves past `count` events that it has [peeked](Self::peek) at.
+    pub const fn advance(&mut self, count: usize) {
+        self.next += count as u64;
+    }
+
+    /// Like [`Self::try_next`], but it does not move past them.
+    pub fn peek(&mut self, limit: usize) -> Result<Option<EventBatch>, CursorError> {
+        let group = self.events.ring.read().group_holding(self.next)?.cloned();
+        let Some(group) = group else { return Ok(None) };
+        if !Arc::ptr_eq(&self.among, &group.readers) {
+            self.among = group.readers.clone();
+        }
         let start = (self.next - group.first) as usize;
         let range = start..group.events.len().min(start.saturating_add(limit));
-        self.next += range.len() as u64;
         Ok(Some(EventBatch { group, range, feed: self.events.feed, run: self.events.run }))
     }
 
@@ -371,6 +412,7 @@ mod tests {
     fn a_reader_resumes_exactly_or_is_told_that_it_cannot() {
         let start = Cursor::stored(B64::ZERO, 0);
         let events = Arc::new(Events::new(4 * EVENT_OVERHEAD, start));
+        events.keep_for_resuming();
         let (mut prompt, mut idle) = (events.subscribe(), events.subscribe());
         events.publish([0, 1, 2].map(Event::Reorg).into());
         events.publish(vec![Event::Reorg(3)]);
@@ -386,5 +428,24 @@ mod tests {
         assert_eq!(drain(&mut prompt).unwrap().len(), 2);
         assert_eq!(drain(&mut idle), Err(CursorError::TooOld));
         assert!(events.resume(second).is_none());
+    }
+
+    #[test]
+    fn what_all_have_read_is_dropped_until_a_client_may_resume() {
+        let events = Arc::new(Events::new(usize::MAX, Cursor::stored(B64::ZERO, 0)));
+        let publish = |numbers: std::ops::Range<u64>| {
+            numbers.for_each(|number| events.publish(vec![Event::Reorg(number)]));
+            events.ring.read().groups.iter().map(|group| group.first).collect::<Vec<_>>()
+        };
+        assert_eq!(publish(0..3), [2]);
+
+        let mut slow = events.subscribe();
+        assert_eq!(publish(3..6), [3, 4, 5]);
+        assert_eq!(drain(&mut slow).unwrap().len(), 3);
+        assert_eq!(publish(6..7), [5, 6]);
+
+        events.keep_for_resuming();
+        drop(slow);
+        assert_eq!(publish(7..9), [5, 6, 7, 8]);
     }
 }

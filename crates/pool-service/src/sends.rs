@@ -5,6 +5,7 @@
 //! at any point leaves either nothing or a whole send.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use alloy_primitives::Address;
@@ -20,12 +21,16 @@ use crate::chain_sync::ReadAt;
 use crate::cluster::{Cluster, Proposal, Verdict};
 use crate::context::{Context, unix_time};
 use crate::error::{Rejected, SendError};
+use crate::journal::Ticket;
 use crate::reservations::FirstAnswer;
 use crate::retries::recognize_mined;
 
 /// Transactions of up to this size in all are checked where they are: a hand-off would cost more.
-const INLINE_SIZE: usize = 2048;
+const INLINE_SIZE: usize = 16 << 10;
 const INLINE_COUNT: usize = 3;
+/// How long a batch may wait for the batches behind it to share its sync, and for how many bytes.
+const BATCH_DEFERRAL: Duration = Duration::from_millis(20);
+const FULL_COMMIT: usize = 512 << 10;
 /// How long a send waits for the pool to apply a head that has been seen.
 const HEAD_WAIT: Duration = Duration::from_secs(3);
 /// How long a send waits for an account of which the pool has a copy.
@@ -38,6 +43,9 @@ const SETTLING_TIME: Duration = Duration::from_secs(12);
 pub struct Sends<'a> {
     context: &'a Context,
     admission: Admission,
+    /// The commit that covers what was admitted or reserved.
+    ticket: Ticket,
+    has_waited_for_nodes: bool,
     started: Instant,
     places: Option<SemaphorePermit<'a>>,
 }
@@ -54,7 +62,8 @@ impl<'a> Sends<'a> {
         };
         let refused = candidates.iter().filter(|candidate| candidate.is_err()).count();
         drop(places.as_mut().map(|places| places.split(refused)));
-        Self { context, admission: Admission::new(Origin::Rpc, candidates), started, places }
+        let (admission, ticket) = (Admission::new(Origin::Rpc, candidates), Ticket::default());
+        Self { context, admission, ticket, has_waited_for_nodes: false, started, places }
     }
 
     pub(crate) const fn admission_mut(&mut self) -> &mut Admission {
@@ -76,9 +85,10 @@ impl<'a> Sends<'a> {
     /// Admits the next `count`. Reads show them from here on.
     pub async fn admit(&mut self, count: usize) {
         let first = self.admission.placed().len();
-        admit(self.context, &mut self.admission, count).await;
+        self.ticket = admit(self.context, &mut self.admission, count).await;
         for placed in &mut self.admission.placed()[first..] {
             if let Placed::Waiting(hash, answer) = placed {
+                self.has_waited_for_nodes = true;
                 let verdict = wait_for(self.context, answer).await;
                 *placed = Placed::Done(
                     verdict.map(|()| *hash).map_err(|error| Rejected::of(*hash, error)),
@@ -113,9 +123,21 @@ impl<'a> Sends<'a> {
             }) => *hash,
             Err(_) => None,
         };
-        if results.iter().any(|result| promised(result).is_some())
-            && let Err(down) = self.context.committed().await
-        {
+        let is_withdrawn = |result: &SendResult| {
+            matches!(result, Err(Rejected { error: SendError::UpstreamRefused(_), .. }))
+        };
+        let synced = if !results.iter().any(|result| promised(result).is_some()) {
+            Ok(())
+        } else if self.context.cluster().is_some() || results.iter().any(is_withdrawn) {
+            self.context.committed().await
+        } else {
+            // A start pools what was reserved, so the nodes' acceptance needs no second sync.
+            if self.has_waited_for_nodes {
+                self.context.owe_events();
+            }
+            self.context.journal().committed(self.ticket).await
+        };
+        if let Err(down) = synced {
             for result in &mut results {
                 if let Some(hash) = promised(result) {
                     *result = Err(Rejected::of(hash, SendError::OutcomeUnknown(down.to_string())));
@@ -145,8 +167,8 @@ pub(crate) async fn admit_mirrored(context: &Context, seen: Vec<Signed>) {
     metrics::counter!("txpool_mirrored_total").increment(taken as u64);
 }
 
-/// Drives `admission` until `count` more are placed.
-async fn admit(context: &Context, admission: &mut Admission, count: usize) {
+/// Drives `admission` until `count` more are placed. Returns the commit that covers them.
+async fn admit(context: &Context, admission: &mut Admission, count: usize) -> Ticket {
     admission.allow(count, context.has_upstreams());
     if context.cluster().is_some() && admission.has_blobs() {
         // A send with blobs is refused without asking etcd, so the pool must be up to date. If it cannot
@@ -160,13 +182,17 @@ async fn admit(context: &Context, admission: &mut Admission, count: usize) {
             wait: context.awaited_upstreams().map(|names| (context.config().relay_wait, names)),
             is_clustered: context.cluster().is_some(),
         };
-        let need = context.write(|state| {
+        let (need, ticket) = context.write_deferred(|state| {
             let is_busy = state.pool.outbox().arrived_bytes() > context.config().max_unsynced_bytes;
             conditions.blocked = conditions.blocked.take().or(is_busy.then_some(SendError::Busy));
-            admission.advance(state, &conditions)
+            let (need, outbox) = (admission.advance(state, &conditions), state.pool.outbox());
+            // Waiting only while most of the work is still to come leaves the cores busy during the sync.
+            let to_come = context.bytes_in_checks().load(Relaxed).min(FULL_COMMIT);
+            let waits = count > INLINE_COUNT && outbox.arrived_bytes() < to_come;
+            ((need, outbox.ticket()), if waits { BATCH_DEFERRAL } else { Duration::ZERO })
         });
         match need {
-            Need::Nothing => return,
+            Need::Nothing => return ticket,
             Need::Pause => {}
             // Boxed, so that the common send moves little memory.
             need => Box::pin(supply(context, admission, need)).await,
@@ -313,11 +339,18 @@ async fn propose(
 async fn check_all(context: &Arc<Context>, raws: Vec<Vec<u8>>) -> Vec<Result<Candidate, Rejected>> {
     context.wait_for_first_head().await;
     let (rules, received_at) = (context.head().rules, unix_time());
-    if raws.len() <= INLINE_COUNT && raws.iter().map(Vec::len).sum::<usize>() <= INLINE_SIZE {
+    let size = raws.iter().map(Vec::len).sum();
+    if raws.len() <= INLINE_COUNT && size <= INLINE_SIZE {
         return raws.iter().map(|raw| check(context, raw, &rules, received_at)).collect();
     }
+    context.bytes_in_checks().fetch_add(size, Relaxed);
     let context = context.clone();
-    on_all_cores(raws, move |raw| check(&context, &raw, &rules, received_at)).await
+    let check = move |raw: Vec<u8>| {
+        let checked = check(&context, &raw, &rules, received_at);
+        context.bytes_in_checks().fetch_sub(raw.len(), Relaxed);
+        checked
+    };
+    on_all_cores(raws, check).await
 }
 
 fn check(

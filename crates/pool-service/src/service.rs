@@ -340,4 +340,10 @@ impl Service {
     pub async fn catch_up_with_cluster(&self) -> Result<(), ClusterDown> {
         self.context.read_barrier().await
     }
+
+    /// Waits until the events of every acknowledged send can be read. A send that the nodes accept is
+    /// acknowledged a moment before that.
+    pub async fn catch_up_with_sends(&self) {
+        self.context.publish_owed_events().await;
+    }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, TxHash};
 use pool_core::{Account, Bid, Head, Key, Reason, SenderView, State as TxState, Tx};
 use state_adapter::{Priority, SourceError};
@@ -95,7 +94,7 @@ pub(crate) fn of_transaction(
         let (_, state) = pool.pool().get(tx.key())?;
         let status = TxStatus {
             key: tx.key(),
-            to: tx.signed().to(),
+            to: tx.to(),
             state,
             is_final: false,
             confirmations: 0,

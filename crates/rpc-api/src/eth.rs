@@ -56,7 +56,7 @@ api! {
 
         /// Streams `newPendingTransactions` (whole ones if the option is `true`), `newHeads`, or the
         /// `logs` that match a filter.
-        #[row(Wallet, Short, effects)]
+        #[row(Wallet, Short, effects, events)]
         #[subscription(
             name = "eth_subscribe" => "eth_subscription",
             unsubscribe = "eth_unsubscribe",
@@ -66,7 +66,7 @@ api! {
         async fn subscribe_eth(&self, kind: String, option: Option<Box<RawValue>>);
 
         /// Installs a filter of the transactions that become pending.
-        #[row(Reader, Short, effects)]
+        #[row(Reader, Short, effects, events)]
         #[method(name = "eth_newPendingTransactionFilter", with_extensions)]
         fn new_pending_transaction_filter(&self, full: Option<bool>) -> RpcResult<U128>;
 
@@ -82,7 +82,7 @@ api! {
 
         /// Gives what is new since the last poll, and renews the filter. What does not fit in one
         /// reply comes with the next.
-        #[row(Wallet, Short, effects)]
+        #[row(Wallet, Short, effects, events)]
         #[method(name = "eth_getFilterChanges", with_extensions)]
         async fn filter_changes(&self, id: String) -> RpcResult<Vec<Box<RawValue>>>;
 

@@ -56,6 +56,8 @@ pub struct Method {
     pub has_effects: bool,
     /// Whether it reads by sender or by hash, and so must show what other replicas have accepted.
     pub has_read_barrier: bool,
+    /// Whether it reads events or begins to, and so must come after those of acknowledged sends.
+    pub reads_events: bool,
 }
 
 impl Method {
@@ -69,6 +71,7 @@ impl Method {
             needs_upstream: false,
             has_effects: matches!(cost, Cost::Send),
             has_read_barrier: false,
+            reads_events: false,
         }
     }
 
@@ -90,6 +93,10 @@ impl Method {
 
     pub(crate) const fn read_barrier(self) -> Self {
         Self { has_read_barrier: true, ..self }
+    }
+
+    pub(crate) const fn events(self) -> Self {
+        Self { reads_events: true, ..self }
     }
 
     /// Whether a call with `params`, a JSON array, is a long read.

@@ -67,7 +67,7 @@ api! {
         async fn stuck(&self, query: Option<StuckQuery>) -> RpcResult<StuckPage>;
 
         /// Gives the pool's recent sizes and events, its fee caps, and how many accounts are stuck.
-        #[row(Reader, Long)]
+        #[row(Reader, Long, events)]
         #[method(name = "txpool_overview")]
         async fn overview(&self) -> RpcResult<Overview>;
 
@@ -87,12 +87,12 @@ api! {
         fn health(&self) -> RpcResult<Health>;
 
         /// Lists a page of the stored events, oldest first. It can wait for the next.
-        #[row(Reader, Long)]
+        #[row(Reader, Long, events)]
         #[method(name = "txpool_events", with_extensions)]
         async fn events(&self, query: Option<EventQuery>) -> RpcResult<EventPage>;
 
         /// Streams each change of a transaction's state. The only `kind` is `events`.
-        #[row(Reader, Short, effects)]
+        #[row(Reader, Short, effects, events)]
         #[subscription(
             name = "txpool_subscribe" => "txpool_subscription",
             unsubscribe = "txpool_unsubscribe",

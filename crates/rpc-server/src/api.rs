@@ -186,7 +186,8 @@ impl Api {
         self.service.readiness()
     }
 
-    pub(crate) fn metrics_page(&self) -> String {
+    pub(crate) async fn metrics_page(&self) -> String {
+        self.service.catch_up_with_sends().await;
         self.service.measure();
         metrics::gauge!("txpool_rpc_buffered_bytes").set(self.memory.used() as f64);
         (self.metrics)()

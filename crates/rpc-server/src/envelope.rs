@@ -11,7 +11,8 @@ use std::sync::Arc;
 use jsonrpsee::server::middleware::rpc::{Batch, BatchEntry, BatchEntryErr};
 use jsonrpsee::types::{Id, Request};
 use rpc_api::{Method, RpcError};
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -47,7 +48,7 @@ fn null_too<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de Ra
 impl<'a> Entry<'a> {
     /// Well-formed JSON that is not a call is an invalid request, not a parse error.
     fn parse(text: &'a str) -> Option<Self> {
-        let entry = serde_json::from_str(text).ok().filter(|_| text.trim_start().starts_with('{'));
+        let entry = serde_json::from_str(text).ok().map(|Object(entry)| entry);
         entry.or_else(|| serde_json::from_str::<IgnoredAny>(text).ok().map(|_| Self::default()))
     }
 
@@ -102,9 +103,13 @@ impl<'a> Message<'a> {
         if !text.trim_start().starts_with('[') {
             return Entry::parse(text).map(|entry| Self(Content::Single(entry))).ok_or_else(broken);
         }
-        let mut json = serde_json::Deserializer::from_str(text);
-        let entries = json.deserialize_seq(FirstEntries(batch_limit.saturating_add(1)));
-        let entries = entries.ok().filter(|_| json.end().is_ok()).ok_or_else(broken)?;
+        // Only a batch with a faulty entry is scanned again, to read each entry by itself.
+        let count = batch_limit.saturating_add(1);
+        let by_itself = |entry: &'a RawValue| Entry::parse(entry.get()).unwrap_or_default();
+        let entries = FirstEntries { count, read: |Object(entry)| entry }.of(text);
+        let entries = entries
+            .or_else(|| FirstEntries { count, read: by_itself }.of(text))
+            .ok_or_else(broken)?;
         if entries.is_empty() {
             return Err(response("null", Err(error::invalid_request("empty batch"))));
         }
@@ -210,10 +215,42 @@ fn write_response(reply: &mut Reply, id: &str, answer: Answer) {
     reply.tail.raw("}");
 }
 
-/// Reads this many entries of a batch, and only checks the rest.
-struct FirstEntries(usize);
+/// An entry that was written as an object. serde would take a list of its fields too.
+#[derive(Default)]
+struct Object<'a>(Entry<'a>);
 
-impl<'de> Visitor<'de> for FirstEntries {
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a call")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self, A::Error> {
+        Entry::deserialize(MapAccessDeserializer::new(fields)).map(Self)
+    }
+}
+
+/// Reads the first `count` entries of a batch, and only checks the rest.
+struct FirstEntries<'a, T> {
+    count: usize,
+    read: fn(T) -> Entry<'a>,
+}
+
+impl<'a, T: Deserialize<'a>> FirstEntries<'a, T> {
+    fn of(self, batch: &'a str) -> Option<Vec<Entry<'a>>> {
+        let mut json = serde_json::Deserializer::from_str(batch);
+        json.deserialize_seq(self).ok().filter(|_| json.end().is_ok())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for FirstEntries<'de, T> {
     type Value = Vec<Entry<'de>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -222,9 +259,9 @@ impl<'de> Visitor<'de> for FirstEntries {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::new();
-        while let Some(text) = list.next_element::<&RawValue>()? {
-            if entries.len() < self.0 {
-                entries.push(Entry::parse(text.get()).unwrap_or_default());
+        while let Some(entry) = list.next_element()? {
+            if entries.len() < self.count {
+                entries.push((self.read)(entry));
             }
         }
         Ok(entries)

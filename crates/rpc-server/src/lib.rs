@@ -14,6 +14,7 @@ mod config;
 mod describe;
 mod envelope;
 mod error;
+mod frame;
 mod layers;
 mod limits;
 mod methods;

@@ -58,7 +58,7 @@ pub(crate) fn error(caller: &Caller, error: RpcError) -> RpcError {
         && let Some(data @ ErrorData { hash: Some(own), .. }) = ErrorData::of(&error)
         && data.reason == "upstream-refused"
     {
-        return data.error(words(caller, error.message(), &own));
+        return RpcError::owned(error.code(), words(caller, error.message(), &own), Some(data));
     }
     error
 }

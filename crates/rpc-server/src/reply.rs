@@ -16,21 +16,15 @@ pub(crate) type Answer = Result<Reply, RpcError>;
 pub(crate) type Subscription = BoxStream<'static, Result<Burst, LastNotice>>;
 
 /// Notices that go out with one write.
-#[derive(Default)]
 pub(crate) struct Burst {
-    pub(crate) notices: Vec<Bytes>,
-    /// How many events, or logs, were looked at to find them.
-    pub(crate) examined: usize,
+    pub(crate) frames: Vec<u8>,
+    /// What it took to make, counted in bytes written.
+    pub(crate) work: usize,
 }
 
 impl Burst {
-    /// This much [work](Self::work) is one slice.
+    /// This much work is one slice.
     pub(crate) const WORK_PER_TURN: usize = 128 << 10;
-
-    /// What it took to make, counted in bytes written.
-    pub(crate) fn work(&self) -> usize {
-        32 * self.examined + self.notices.iter().map(Bytes::len).sum::<usize>()
-    }
 }
 
 /// Tells a subscriber that it has missed events.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use crate::error::DiskError;
 use crate::files::{self, sync_path};
+use crate::values;
 use crate::witness::Witness;
 
 /// sled moves a page larger than a quarter of a segment to `blobs/`. A page holds about 16 values.
@@ -78,6 +79,7 @@ impl Database {
             sync_path(&folder.join("db")).map_err(DiskError::io(folder))?;
         }
         let database = Self::open_sled(folder, folder, witness)?;
+        values::tidy(database.db(), folder)?;
         files::sync_names(folder).map_err(DiskError::io(folder))?;
         Ok(database)
     }
@@ -119,6 +121,7 @@ impl Database {
         if last_commit < witnessed {
             return Err(damaged(format!("it ends at commit {last_commit} of {witnessed}")));
         }
+        values::verify(database.db(), original)?;
         Ok(database)
     }
 

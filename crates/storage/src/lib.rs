@@ -3,7 +3,8 @@
 //! sled 0.34's `flush` only calls `sync_file_range`, which covers neither a file's size nor the
 //! drive's cache, and nothing ever syncs `conf`, the files in `blobs/` or a folder. So a commit ends
 //! with our own `fdatasync` of the log file, and values are split into pieces so small that sled
-//! moves no page to `blobs/`, where its recovery would silently skip a lost one.
+//! moves no page to `blobs/`, where its recovery would silently skip a lost one. Large values can go to
+//! files of our own instead: see [`Disk::insert_large`].
 //!
 //! A store that cannot be written, since a commit failed or it was opened on a full disk, still serves
 //! reads. Each [`Disk::begin`] then checks whether the disk works again, and if so reopens the store.
@@ -11,6 +12,7 @@
 mod database;
 mod error;
 mod files;
+mod values;
 mod witness;
 
 use std::collections::BTreeMap;
@@ -27,45 +29,59 @@ use parking_lot::Mutex;
 use crate::database::{COMMIT_KEY, Database};
 pub use crate::error::DiskError;
 pub use crate::files::sync_path;
+use crate::values::ValueFile;
 use crate::witness::Witness;
 
 /// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
 /// 256 pages in memory however small its cache is, so larger pieces cost memory.
 const PIECE_SIZE: usize = 4 << 10;
+/// In place of a piece's index, it marks the name of the file that holds the whole value.
+const IN_A_FILE: [u8; 4] = u32::MAX.to_be_bytes();
+/// From this size, sled's work on a value takes longer than the syncs of a file.
+const FILE_FROM: usize = 32 << 10;
 /// Holds the store's format and owner. Callers' keys begin with neither 0 nor 255.
 const LABEL_KEY: &[u8] = b"\0label";
 
 /// Writes that take effect together or not at all.
-pub struct Batch(BTreeMap<Vec<u8>, Option<sled::IVec>>);
+#[derive(Default)]
+pub struct Batch {
+    writes: Writes,
+    files_written: u32,
+    /// To be deleted once it is committed.
+    files_dropped: Vec<ValueFile>,
+}
+
+/// `None` deletes a key.
+type Writes = BTreeMap<Vec<u8>, Option<sled::IVec>>;
 
 impl Batch {
     /// Stores `value` under a `key` that is not in use. Keys that share their first byte must have
     /// one length.
     pub fn insert(&mut self, key: &[u8], value: &[u8]) {
         let pieces = value.chunks(PIECE_SIZE).chain(value.is_empty().then_some(value));
-        for (index, piece) in (0..=u32::MAX).zip(pieces) {
-            self.0.insert([key, &index.to_be_bytes()].concat(), Some(piece.into()));
+        for (index, piece) in (0..u32::MAX).zip(pieces) {
+            self.writes.insert([key, &index.to_be_bytes()].concat(), Some(piece.into()));
         }
     }
+}
 
-    /// Writes it to `db` as the commit numbered `number`.
-    fn apply(self, db: &sled::Db, number: u64) -> sled::Result<()> {
-        // A batch costs sled a second disk write, and a single insert is atomic without one. sled
-        // recovers a prefix of its log, so the number cannot survive a crash without the value.
-        if let (1, Some((key, Some(value)))) = (self.0.len(), self.0.first_key_value()) {
-            db.insert(key, value)?;
-            return db.insert(COMMIT_KEY, &number.to_be_bytes()).map(drop);
-        }
-        let mut writes = sled::Batch::default();
-        writes.insert(COMMIT_KEY, &number.to_be_bytes());
-        for (key, value) in self.0 {
-            match value {
-                Some(value) => writes.insert(key, value),
-                None => writes.remove(key),
-            }
-        }
-        db.apply_batch(writes)
+/// Writes `writes` to `db` as the commit numbered `number`.
+fn apply(writes: Writes, db: &sled::Db, number: u64) -> sled::Result<()> {
+    // A batch costs sled a second disk write, and a single insert is atomic without one. sled
+    // recovers a prefix of its log, so the number cannot survive a crash without the value.
+    if let (1, Some((key, Some(value)))) = (writes.len(), writes.first_key_value()) {
+        db.insert(key, value)?;
+        return db.insert(COMMIT_KEY, &number.to_be_bytes()).map(drop);
     }
+    let mut batch = sled::Batch::default();
+    batch.insert(COMMIT_KEY, &number.to_be_bytes());
+    for (key, value) in writes {
+        match value {
+            Some(value) => batch.insert(key, value),
+            None => batch.remove(key),
+        }
+    }
+    db.apply_batch(batch)
 }
 
 /// An open store. One thread at a time should write to it.
@@ -100,7 +116,7 @@ impl Disk {
         if !self.is_writable() {
             self.reopen()?;
         }
-        Ok(Batch(BTreeMap::new()))
+        Ok(Batch::default())
     }
 
     fn reopen(&self) -> Result<(), DiskError> {
@@ -168,14 +184,55 @@ impl Disk {
             database.last_commit += 1;
             (database.db().clone(), database.log.clone(), database.last_commit)
         })?;
-        let written = batch.apply(&db, number).and_then(|()| db.flush());
+        let written = apply(batch.writes, &db, number).and_then(|()| db.flush());
         let synced =
             written.map_err(|error| DiskError::from_sled(&self.path, error)).and_then(|_| {
                 log.sync_data()
                     .and_then(|()| self.witness.record(number))
                     .map_err(DiskError::io(&self.path))
             });
-        synced.inspect_err(|_| self.is_writable.store(false, Relaxed))
+        synced.inspect_err(|_| self.is_writable.store(false, Relaxed))?;
+        batch.files_dropped.into_iter().for_each(|file| file.delete(&self.path));
+        Ok(())
+    }
+
+    /// Like [`Batch::insert`], but a large value is written once, to a file of its own. That costs syncs
+    /// beside the commit's, so it suits a commit with few such values.
+    pub fn insert_large(
+        &self,
+        batch: &mut Batch,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<(), DiskError> {
+        if value.len() < FILE_FROM {
+            batch.insert(key, value);
+            return Ok(());
+        }
+        let commit = self.with_database(|database| database.last_commit + 1)?;
+        let file = ValueFile::write(&self.path, commit, batch.files_written, value)
+            .inspect_err(|_| self.is_writable.store(false, Relaxed))
+            .map_err(DiskError::io(&self.path))?;
+        batch.files_written += 1;
+        batch.writes.insert(file.list_key(), Some(sled::IVec::default()));
+        let key = [key, &IN_A_FILE].concat();
+        // A commit that failed may have been written all the same, and this is then its retry.
+        if let Some(name) = self.stored(&key)? {
+            self.drop_file(batch, &name)?;
+        }
+        batch.writes.insert(key, Some(file.to_bytes().into()));
+        Ok(())
+    }
+
+    fn drop_file(&self, batch: &mut Batch, name: &[u8]) -> Result<(), DiskError> {
+        let file = ValueFile::from_bytes(name, &self.path)?;
+        batch.writes.insert(file.list_key(), None);
+        batch.files_dropped.push(file);
+        Ok(())
+    }
+
+    fn stored(&self, key: &[u8]) -> Result<Option<sled::IVec>, DiskError> {
+        let found = self.with_database(|database| database.db().get(key))?;
+        found.map_err(|error| DiskError::from_sled(&self.path, error))
     }
 
     /// Makes `batch` delete the keys in `range`, whether they are stored or it has inserted them.
@@ -184,20 +241,23 @@ impl Disk {
         batch: &mut Batch,
         range: std::ops::Range<&[u8]>,
     ) -> Result<(), DiskError> {
-        let inserted = batch.0.range_mut(range.start.to_vec()..range.end.to_vec());
-        inserted.for_each(|(_, value)| *value = None);
-        for key in self.with_database(|database| database.db().range(range))?.keys() {
-            batch.0.insert(
-                key.map_err(|error| DiskError::from_sled(&self.path, error))?.to_vec(),
-                None,
-            );
+        let inserted = batch.writes.range(range.start.to_vec()..range.end.to_vec());
+        let inserted: Vec<_> = inserted
+            .filter_map(|(key, value)| Some(Ok((key[..].into(), value.clone()?))))
+            .collect();
+        for entry in self.with_database(|database| database.db().range(range))?.chain(inserted) {
+            let (key, value) = entry.map_err(|error| DiskError::from_sled(&self.path, error))?;
+            if key.ends_with(&IN_A_FILE) {
+                self.drop_file(batch, &value)?;
+            }
+            batch.writes.insert(key.to_vec(), None);
         }
         Ok(())
     }
 
     /// The value of `key`.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
-        let last_piece = [key, &u32::MAX.to_be_bytes()].concat();
+        let last_piece = [key, &IN_A_FILE].concat();
         Ok(self.range(key..=&last_piece[..]).next().transpose()?.map(|(_, value)| value))
     }
 
@@ -218,6 +278,15 @@ impl Disk {
             }) {
                 let (piece_key, piece) =
                     piece.map_err(|error| DiskError::from_sled(&self.path, error))?;
+                if let Some(own_key) = piece_key.strip_suffix(&IN_A_FILE) {
+                    let file = ValueFile::from_bytes(&piece, &self.path)?;
+                    match file.read(&self.path)? {
+                        Some(value) => return Ok(Some((own_key.into(), value))),
+                        // A commit has deleted it since the scan began.
+                        None if self.stored(&piece_key)?.is_none() => continue,
+                        None => return Err(file.missing(&self.path)),
+                    }
+                }
                 let in_order = piece_key.split_last_chunk().filter(|(_, index)| {
                     u32::from_be_bytes(**index) as usize * PIECE_SIZE == value.len()
                 });

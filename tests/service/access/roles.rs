@@ -272,3 +272,18 @@ async fn the_senders_of_a_local_key_are_local_however_it_sends_and_stay_so() {
         assert_eq!([&account["local"], &account["pending"]], [&json!(is_local), &json!("0x1")]);
     }
 }
+
+#[tokio::test]
+async fn every_role_gets_the_code_of_a_nodes_refusal() {
+    let node = MockNode::start(&mock_chain()).await;
+    let setup = Setup::new().flags(&["--relay.wait=1h"]).with_keys(key_of_each_role());
+    let daemon = setup.behind(&node).start().await;
+    daemon.ready().await;
+    node.set(|faults| {
+        (faults.refusal, faults.refusal_code) = (Some("insufficient funds".into()), Some(-32003));
+    });
+    for (index, role) in ["wallet", "reader"].into_iter().enumerate() {
+        let refusal = daemon.with_key(role).try_send(&sign(&funded(index), transfer(0))).await;
+        assert_eq!(refusal.unwrap_err().code, -32003, "{role}");
+    }
+}

@@ -3,6 +3,7 @@
 //! There are few senders, nonces and prices, and the limits are tiny, so that everything collides.
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` choose a longer or another run.
 
+mod fields;
 mod naive;
 mod operations;
 

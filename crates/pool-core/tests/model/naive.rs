@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, TxHash};
 use itertools::Itertools;
 use pool_core::{Account, Config, Head, Key, Origin, Saved, Time, Tx, Wei};
@@ -147,9 +146,7 @@ impl Model {
             return refuse_if(tx.has_blobs() && gapped, "nonce-too-high");
         };
         let percent = if tx.has_blobs() { 200 } else { 100 + u128::from(self.config.price_bump) };
-        let prices = |tx: &Tx| {
-            [tx.fee_cap(), tx.tip()].into_iter().chain(tx.signed().max_fee_per_blob_gas())
-        };
+        let prices = |tx: &Tx| [tx.fee_cap(), tx.tip()].into_iter().chain(tx.blob_fee_cap());
         let bumped =
             prices(tx).zip(prices(old)).all(|(new, old)| new > old && new >= old * percent / 100);
         refuse_if(!bumped, "replacement-underpriced")

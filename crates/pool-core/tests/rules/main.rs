@@ -5,6 +5,7 @@ mod chain;
 mod fixture;
 mod limits;
 mod nonces;
+mod queries;
 mod reservations;
 mod types;
 mod validity;

@@ -1,6 +1,5 @@
 //! What is remembered of a transaction that has left the pool.
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Key, Label, Origin, Reason, Saved, State};
@@ -137,7 +136,7 @@ impl Outcome {
     pub(crate) fn of(saved: &Saved, state: State) -> Self {
         let tx = &saved.tx;
         Self {
-            to: tx.signed().to(),
+            to: tx.to(),
             label: tx.label().clone(),
             timeline: Timeline { received_at: tx.received_at(), ..Timeline::default() },
             ..Self::new(tx.hash(), tx.key(), state, Class::of(saved))

@@ -1,5 +1,6 @@
 //! The ordered map under the journal: sled on disk, or in the simulation a map in memory.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use state_adapter::ChainId;
@@ -10,8 +11,10 @@ use super::record::FORMAT;
 pub(crate) type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + 'a>;
 
 /// One part of a commit.
-pub(crate) enum Edit {
+pub(crate) enum Edit<'a> {
     Put(Vec<u8>, Vec<u8>),
+    /// A value that may be large, of which a commit has few.
+    PutLarge(Vec<u8>, Cow<'a, [u8]>),
     Delete(Range<Vec<u8>>),
     /// Labels the store with the current format.
     Relabel,
@@ -28,7 +31,7 @@ pub(crate) trait Backend: Send + Sync {
     fn scan(&self, range: Range<&[u8]>) -> Entries<'_>;
 
     /// Applies all of `edits` in order, or none, and returns once a sync covers them.
-    fn commit(&self, edits: Vec<Edit>) -> Result<(), DiskError>;
+    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError>;
 
     /// Whether its calls may wait for a disk.
     fn blocks(&self) -> bool;
@@ -47,11 +50,12 @@ impl Backend for Disk {
         Box::new(self.range(range.start.to_vec()..range.end.to_vec()))
     }
 
-    fn commit(&self, edits: Vec<Edit>) -> Result<(), DiskError> {
+    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError> {
         let mut batch = self.begin()?;
         for edit in edits {
             match edit {
                 Edit::Put(key, value) => batch.insert(&key, &value),
+                Edit::PutLarge(key, value) => self.insert_large(&mut batch, &key, &value)?,
                 Edit::Delete(keys) => self.delete(&mut batch, &keys.start[..]..&keys.end[..])?,
                 Edit::Relabel => self.raise_format(&mut batch, FORMAT)?,
             }

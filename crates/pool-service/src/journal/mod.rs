@@ -16,6 +16,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::{Condvar, Mutex};
 use storage::DiskError;
 use tokio::sync::{Notify, watch};
@@ -67,6 +68,8 @@ pub(crate) struct Journal {
     store: Weak<Store>,
     progress: watch::Sender<Progress>,
     work_waiting: Notify,
+    /// When the commit of deferred work is due.
+    deferred_until: watch::Sender<Option<tokio::time::Instant>>,
     wakeup: (Mutex<Wakeup>, Condvar),
     next_group: AtomicU64,
     logged_bytes: AtomicU64,
@@ -79,6 +82,7 @@ impl Journal {
             store: Arc::downgrade(store),
             progress: watch::Sender::default(),
             work_waiting: Notify::new(),
+            deferred_until: watch::Sender::default(),
             wakeup: Default::default(),
             next_group: AtomicU64::new(size.next_group),
             logged_bytes: AtomicU64::new(size.bytes),
@@ -96,21 +100,39 @@ impl Journal {
         LogSize { next_group, bytes }
     }
 
-    /// Says that the outbox has something.
-    pub(crate) fn request_commit(&self) {
-        self.work_waiting.notify_one();
+    /// Says that the outbox has something, which may wait for `delay` to share a sync with more.
+    pub(crate) fn request_commit(&self, delay: Duration) {
+        if delay.is_zero() {
+            return self.work_waiting.notify_one();
+        }
+        let asked = tokio::time::Instant::now() + delay;
+        self.deferred_until.send_if_modified(|due| {
+            let is_sooner = due.is_none_or(|due| asked < due);
+            *due = if is_sooner { Some(asked) } else { *due };
+            is_sooner
+        });
     }
 
     /// Waits for a request to commit, and then until the tasks that are ready to run have had their
     /// turn. A burst of sends thus shares one sync, and a lone send waits for no timer.
     pub(crate) async fn gather(&self) {
-        self.work_waiting.notified().await;
+        let mut deferred_until = self.deferred_until.subscribe();
+        loop {
+            let due = *deferred_until.borrow_and_update();
+            tokio::select! {
+                biased;
+                () = self.work_waiting.notified() => break,
+                Some(()) = OptionFuture::from(due.map(tokio::time::sleep_until)) => break,
+                _ = deferred_until.changed() => {}
+            }
+        }
         for _ in 0..GATHERING_TURNS {
             tokio::task::yield_now().await;
             if self.work_waiting.notified().now_or_never().is_none() {
                 break;
             }
         }
+        self.deferred_until.send_replace(None);
     }
 
     pub(crate) fn wake_writer(&self) {
@@ -137,6 +159,10 @@ impl Journal {
     pub(crate) async fn eventually_committed(&self, ticket: Ticket) {
         // The sender lives as long as `self`.
         let _ = self.progress.subscribe().wait_for(|now| now.committed >= ticket).await;
+    }
+
+    pub(crate) fn is_committed(&self, ticket: Ticket) -> bool {
+        self.progress.borrow().committed >= ticket
     }
 
     pub(crate) fn health(&self) -> Result<(), JournalDown> {

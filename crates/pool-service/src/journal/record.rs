@@ -4,13 +4,14 @@
 //! write wins, and compaction is no more than stating every fact again and cutting off what came
 //! before: a crash at any point of it loses nothing.
 //!
-//! Format 2 only adds to format 1. So an old store is migrated by the first commit, which changes its
-//! label, and its old records go with the next compaction.
+//! Each format only adds to the one before: 2 has more records, and 3 has large values in files. So
+//! an old store is migrated by the first commit, which changes its label, and its old records go with
+//! the next compaction.
 
 use std::io;
 use std::sync::Arc;
 
-use alloy_eips::eip2718::{Decodable2718, Encodable2718};
+use alloy_eips::eip2718::Decodable2718;
 use alloy_primitives::{Address, B64, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
 use pool_core::{Account, Head, Key, Label, Origin, Saved, Signed, State, Terms, Tx};
@@ -20,7 +21,7 @@ use crate::events::TxEvent;
 use crate::history::{Class, Outcome};
 
 /// Raise it, and write a migration, whenever anything stored changes its encoding.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 
 /// The discriminants are stored: add at the end only.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
@@ -115,15 +116,18 @@ pub(crate) struct Stored(pub(crate) Saved);
 impl BorshSerialize for Stored {
     fn serialize<W: io::Write>(&self, writer: &mut W) -> io::Result<()> {
         let Saved { tx, origin, local } = &self.0;
-        let mut raw = Vec::with_capacity(tx.size() + size_of::<u64>());
-        tx.signed().encode_2718(&mut raw);
-        raw.extend(tx.received_at().unwrap_or(0).to_le_bytes());
+        let (received_at, mut terms) = (tx.received_at().unwrap_or(0).to_le_bytes(), Vec::new());
         if let Some(Terms { label, bumps, bump_after }) = tx.terms() {
             let stored = |bump: &Arc<Tx>| Self(Saved { tx: bump.clone(), ..self.0 });
             (label, bumps.iter().map(stored).collect::<Vec<_>>(), bump_after)
-                .serialize(&mut raw)?;
+                .serialize(&mut terms)?;
         }
-        (tx.hash(), tx.sender(), tx.authorities(), origin, local, raw).serialize(writer)
+        // Written as one `Vec<u8>` would be, without first copying them into one.
+        let parts = [tx.raw(), &received_at, &terms];
+        let len = u32::try_from(parts.iter().map(|part| part.len()).sum::<usize>());
+        let len = len.map_err(io::Error::other)?;
+        (tx.hash(), tx.sender(), tx.authorities(), origin, local, len).serialize(writer)?;
+        parts.into_iter().try_for_each(|part| writer.write_all(part))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use alloy_eips::BlockNumHash;
 use alloy_primitives::B256;
 use borsh::{BorshDeserialize, BorshSerialize};
+use parking_lot::Mutex;
 use pool_core::{Account, Key, Origin, Saved};
 use state_adapter::{ChainId, blocking};
 use storage::{Disk, DiskError};
@@ -19,6 +20,7 @@ use crate::events::TxEvent;
 use crate::exported::{Exported, Version};
 
 const FOLDER: &str = "pool";
+const KEPT_BUFFER: usize = 4 << 20;
 
 /// One thing for the journal to do.
 #[derive(Clone, Debug)]
@@ -50,6 +52,8 @@ pub(crate) enum Write {
 pub struct Store {
     backend: Arc<dyn Backend>,
     folder: PathBuf,
+    /// The buffer for a commit's records. A new one for each would be paged in for each.
+    group: Mutex<Vec<u8>>,
 }
 
 impl Store {
@@ -59,7 +63,7 @@ impl Store {
     }
 
     pub(crate) fn on(backend: Arc<dyn Backend>, folder: &Path) -> Self {
-        Self { backend, folder: folder.into() }
+        Self { backend, folder: folder.into(), group: Mutex::default() }
     }
 
     /// Whether the data folder `folder` has a journal.
@@ -148,13 +152,15 @@ impl Store {
         sequence: u64,
         writes: impl IntoIterator<Item = &'a Write>,
     ) -> Result<usize, DiskError> {
-        let (mut edits, mut log) = (Vec::new(), Vec::new());
+        let (mut edits, mut log) = (Vec::new(), self.group.lock());
+        log.clear();
+        log.shrink_to(KEPT_BUFFER);
         let delete = |part: Part, numbers: &Range<u64>| {
             Edit::Delete(part.key(numbers.start)..part.key(numbers.end))
         };
         for write in writes {
             match write {
-                Write::Log(record) => self.parsed(record.serialize(&mut log))?,
+                Write::Log(record) => self.parsed(record.serialize(&mut *log))?,
                 Write::Retire(block, saved) => {
                     let value = self.parsed(borsh::to_vec(&Stored(saved.clone())))?;
                     edits.push(Edit::Put(retired_key(*block, saved.tx.key()), value));
@@ -174,7 +180,7 @@ impl Store {
                 }
                 Write::Chunk(end, events) => {
                     let value = self.parsed(borsh::to_vec(events))?;
-                    edits.push(Edit::Put(Part::Events.key(*end), value));
+                    edits.push(Edit::PutLarge(Part::Events.key(*end), value.into()));
                 }
                 Write::ForgetChunks(oldest) => edits.push(delete(Part::Events, &(0..oldest + 1))),
                 Write::SaveAtStop(number, transactions) => {
@@ -191,9 +197,8 @@ impl Store {
                 }
             }
         }
-        let logged = log.len();
-        edits.push(Edit::Put(Part::Log.key(sequence), log));
-        self.backend.commit(edits).map(|()| logged)
+        edits.push(Edit::PutLarge(Part::Log.key(sequence), log[..].into()));
+        self.backend.commit(edits).map(|()| log.len())
     }
 
     fn scan(&self, part: Part, numbers: Range<u64>) -> Entries<'_> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, Bytes, TxHash, U256};
 use pool_core::{
     Judge, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
@@ -152,11 +151,11 @@ async fn prepare(
 
 /// Where gas is left to the node, that judges only `tx`, and a bump is released without asking it.
 fn check_gas(tx: &Tx, bumps: &[Arc<Tx>], rules: &Rules) -> Result<(), Refusal> {
-    let (own, content) = (tx.signed().gas_limit(), tx.content());
+    let (own, content) = (tx.gas_limit(), tx.content());
     for (index, bump) in bumps.iter().enumerate().filter(|_| rules.judge == Judge::Node) {
         let least = if bump.content() == content { own } else { own.min(TRANSFER_GAS) };
         let most = own.max(rules.gas_limit);
-        if !(least..=most).contains(&bump.signed().gas_limit()) {
+        if !(least..=most).contains(&bump.gas_limit()) {
             let cause = format!("its gas limit must be from {least} to {most}");
             return Err(Refusal::InvalidBump { index, cause });
         }

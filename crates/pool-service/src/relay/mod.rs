@@ -31,6 +31,8 @@ const BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCHES: usize = 8;
 const MAX_BATCHES_WITH_REPEATS: usize = 2;
 const UNREACHABLE_PAUSE: Duration = Duration::from_secs(1);
+/// No reply waits for the commit of an acceptance, so that waits this long for a wallet's next send.
+const ANSWER_DEFERRAL: Duration = Duration::from_millis(1);
 
 /// Where the relays of the first upstreams begin: the pool at the start, and all that has happened since.
 pub(crate) struct Beginning {
@@ -261,7 +263,7 @@ fn record(
         metrics::counter!("txpool_relayed_total", &labels).increment(outcomes.len() as u64);
     }
     let mut refused = Vec::new();
-    context.write(|State { pool, sync, reservations }| {
+    context.write_deferred(|State { pool, sync, reservations }| {
         for ((tx, answer), (hash, delivery)) in answers.iter().zip(deliveries.iter().cloned()) {
             if reservations.answer_to(tx).is_some() {
                 pool.note_first_delivery(hash, delivery.clone());
@@ -275,6 +277,7 @@ fn record(
                 sync.doubt(pool, tx.sender(), None);
             }
         }
+        ((), ANSWER_DEFERRAL)
     });
     for (hash, Delivery { upstream, outcome, .. }) in refused {
         tracing::warn!(%hash, upstream, error = outcome.refusal(), "every upstream refuses a pooled transaction");

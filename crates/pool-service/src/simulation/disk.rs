@@ -39,13 +39,14 @@ impl Backend for MemoryDisk {
         )
     }
 
-    fn commit(&self, edits: Vec<Edit>) -> Result<(), DiskError> {
+    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError> {
         let (mut dice, mut values) = (self.world.dice("commit"), self.values.lock());
         let fails = dice.happens(|faults| faults.failed_syncs);
         if !fails || dice.rng.bool() {
             for edit in edits {
                 match edit {
                     Edit::Put(key, value) => drop(values.insert(key, value)),
+                    Edit::PutLarge(key, value) => drop(values.insert(key, value.into())),
                     Edit::Delete(keys) => values.retain(|key, _| !keys.contains(key)),
                     Edit::Relabel => {}
                 }

@@ -68,6 +68,8 @@ impl Turns {
     /// it in a stream while waiting for a client.
     pub(crate) async fn take(&self) {
         let _turn = self.slices.acquire().await;
+        // A commit passes through several threads, and on a busy core each would wait out our time slice.
+        std::thread::yield_now();
         tokio::task::yield_now().await;
     }
 

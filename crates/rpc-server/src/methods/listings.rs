@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use alloy_consensus::Transaction;
 use alloy_primitives::{Address, FixedBytes, U64};
 use pool_core::{Key, Reason, State, Tx};
 use pool_service::Service;
@@ -141,7 +140,7 @@ impl Listings {
             && (listed == 0 || out.len() < self.page_size)
             && let Some(tx) = best.next()
         {
-            if let Some(left) = gas.checked_sub(tx.signed().gas_limit()) {
+            if let Some(left) = gas.checked_sub(tx.gas_limit()) {
                 gas = left;
                 out.json().raw(if listed == 0 { "" } else { "," }).transaction(&tx);
                 listed += 1;

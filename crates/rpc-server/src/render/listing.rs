@@ -5,7 +5,6 @@ use std::hint::black_box;
 use std::io::Write;
 use std::ops::RangeInclusive;
 
-use alloy_consensus::{Transaction, Typed2718};
 use alloy_primitives::Address;
 use pool_core::{Key, Listed, Snapshot, Tx};
 
@@ -13,7 +12,10 @@ use super::json::Json;
 
 /// Small enough to stay in the cache between being written and being sent.
 pub(crate) const CHUNK_SIZE: usize = 128 << 10;
+/// A chunk also ends, even empty, once it has passed this many transactions of either section.
+const CHUNK_ENTRIES: usize = 4096;
 const READ_AHEAD: usize = 32;
+const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -33,6 +35,8 @@ pub(crate) struct Listing {
     has_begun: bool,
     /// Whether the pending section is under way or the queued one, and from where; `None` at the end.
     position: Option<(bool, Key)>,
+    /// The first and the last queued key that the pending section has passed.
+    queued: Option<(Key, Key)>,
     /// Whose transactions were last written in this section.
     open_sender: Option<Address>,
 }
@@ -40,7 +44,7 @@ pub(crate) struct Listing {
 impl Listing {
     pub(crate) const fn new(snapshot: Snapshot, style: Style) -> Self {
         let position = Some((true, *style.keys().start()));
-        Self { snapshot, style, has_begun: false, position, open_sender: None }
+        Self { snapshot, style, has_begun: false, position, queued: None, open_sender: None }
     }
 
     pub(crate) const fn is_finished(&self) -> bool {
@@ -50,10 +54,17 @@ impl Listing {
     /// Writes one section's entries from `start`, and returns where it ran out of room, if it did.
     fn write_section(&mut self, out: &mut Json, pending: bool, start: Key) -> Option<Key> {
         let by_sender = !matches!(self.style, Style::ContentFrom(_));
-        let entries = self.snapshot.range(start..=*self.style.keys().end());
-        for listed in read_ahead(entries.filter(|listed| listed.pending == pending)) {
-            if out.len() >= CHUNK_SIZE {
+        let end = self.queued.filter(|_| !pending).map_or(*self.style.keys().end(), |it| it.1);
+        let entries = read_ahead(self.snapshot.range(start..=end), pending);
+        for (passed, listed) in entries.enumerate() {
+            if out.len() >= CHUNK_SIZE || passed == CHUNK_ENTRIES {
                 return Some(listed.key);
+            }
+            if listed.pending != pending {
+                if pending {
+                    self.queued.get_or_insert((listed.key, listed.key)).1 = listed.key;
+                }
+                continue;
             }
             let Key { sender, nonce } = listed.key;
             match self.open_sender.replace(sender) {
@@ -91,11 +102,13 @@ impl Iterator for Listing {
                 self.position = Some((pending, key));
                 break;
             }
-            self.position = pending.then_some((false, *self.style.keys().start()));
-            match pending {
-                true => out.raw(r#"},"queued":{"#),
-                false => out.raw("}}"),
-            };
+            self.position = self.queued.filter(|_| pending).map(|(first, _)| (false, first));
+            if pending {
+                out.raw(r#"},"queued":{"#);
+            }
+            if self.is_finished() {
+                out.raw("}}");
+            }
         }
         Some(out.0)
     }
@@ -105,15 +118,14 @@ impl Iterator for Listing {
 /// a tight loop first makes those waits overlap.
 fn read_ahead<'a>(
     mut entries: impl Iterator<Item = Listed<'a>>,
+    pending: bool,
 ) -> impl Iterator<Item = Listed<'a>> {
     let next_window = move || {
-        let window: Vec<_> = entries.by_ref().take(READ_AHEAD).collect();
-        for Listed { tx, .. } in &window {
-            black_box((tx.signed().ty(), tx.size()));
-        }
-        for Listed { tx, .. } in &window {
-            black_box((tx.nonce(), tx.signed().value(), tx.signed().to()));
-        }
+        let mut window = Vec::with_capacity(READ_AHEAD);
+        window.extend(entries.by_ref().take(READ_AHEAD));
+        let written = || window.iter().filter(|it| it.pending == pending).map(|it| it.tx);
+        written().for_each(|tx| _ = black_box((tx.raw().len(), tx.sender(), tx.received_at())));
+        written().for_each(|tx| _ = black_box((tx.raw()[0], tx.raw().get(CACHE_LINE).copied())));
         (!window.is_empty()).then_some(window)
     };
     std::iter::from_fn(next_window).flatten()
@@ -136,19 +148,14 @@ impl Json {
     }
 
     fn summary(&mut self, tx: &Tx) -> &mut Self {
-        let signed = tx.signed();
         match tx.checksummed_recipient() {
-            Some(to) => self.raw("\"").raw(to).raw(": "),
+            Some(to) => self.raw("\"0x").raw(to).raw(": "),
             None => self.raw("\"contract creation: "),
         };
-        match u128::try_from(signed.value()) {
+        match u128::try_from(tx.value()) {
             Ok(value) => _ = self.value(&value),
-            Err(_) => _ = write!(self.0, "{}", signed.value()),
+            Err(_) => _ = write!(self.0, "{}", tx.value()),
         }
-        self.raw(" wei + ")
-            .value(&signed.gas_limit())
-            .raw(" gas × ")
-            .value(&tx.fee_cap())
-            .raw(" wei\"")
+        self.raw(" wei + ").value(&tx.gas_limit()).raw(" gas × ").value(&tx.fee_cap()).raw(" wei\"")
     }
 }

@@ -1,4 +1,4 @@
-//! WebSocket messages (RFC 6455), over tungstenite's codec for a frame's header.
+//! Reads WebSocket messages (RFC 6455), over tungstenite's codec for a frame's header.
 //!
 //! tungstenite's own stream allocates the length that a frame announces, and keeps each buffer at the
 //! largest size it ever had. Here a message is charged as it arrives, and leaves no buffer behind.
@@ -48,17 +48,6 @@ pub(super) const NO_ROOM: End =
     End::Close(CloseCode::Again, "too many large messages under way (--rpc.max-buffered)");
 const MALFORMED: End = End::Close(CloseCode::Protocol, "malformed frame");
 const NOT_UTF_8: End = End::Close(CloseCode::Invalid, "the text is not UTF-8");
-
-/// Appends the header of a frame of `len` bytes.
-pub(super) fn write_header(out: &mut Vec<u8>, opcode: OpCode, is_final: bool, len: usize) {
-    let header = FrameHeader { is_final, opcode, ..FrameHeader::default() };
-    header.format(len as u64, out).expect("a vector takes any write");
-}
-
-pub(super) fn write_frame(out: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
-    write_header(out, opcode, true, payload.len());
-    out.extend_from_slice(payload);
-}
 
 pub(super) struct Reader<R> {
     socket: R,

@@ -100,7 +100,7 @@ async fn get(port: &Port, caller: Result<&Caller, Denied>, path: &str) -> Respon
         },
         ("/metrics", Ok(caller)) => {
             caller.turns.take().await;
-            page(caller, "text/plain; version=0.0.4", api.metrics_page().into())
+            page(caller, "text/plain; version=0.0.4", api.metrics_page().await.into())
         }
         ("/metrics", Err(refusal)) => refusal,
         (_, reader) => {

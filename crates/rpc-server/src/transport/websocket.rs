@@ -6,7 +6,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use futures_util::stream::{self, SelectAll};
 use futures_util::{FutureExt, Stream, StreamExt};
 use http::{Request, StatusCode, header};
@@ -21,13 +21,14 @@ use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
-use super::frames::{End, Incoming, NO_ROOM, Reader, write_frame, write_header};
+use super::frames::{End, Incoming, NO_ROOM, Reader};
 use super::inbound::{Inbound, SHORT};
 use super::port::{LINGER, Port};
 use super::response::{Body, Response, text, with_header};
 use super::revocation::LiveCaller;
 use crate::api::Api;
 use crate::call::Caller;
+use crate::frame::{self, TEXT};
 use crate::limits::{Charge, Class, Direction, Holder};
 use crate::reply::{Burst, LastNotice, Reply, Subscription};
 
@@ -42,7 +43,6 @@ const GATHERED: usize = 16 << 10;
 /// Starting or answering a call is as much work as this many bytes of notices.
 const CALL_WORK: usize = 2 << 10;
 const REVOKED: End = End::Close(CloseCode::Policy, "access has been revoked");
-const TEXT: OpCode = OpCode::Data(Data::Text);
 
 pub(super) fn is_upgrade(request: &Request<HttpBody>) -> bool {
     let upgrade = request.headers().get(header::UPGRADE);
@@ -98,7 +98,7 @@ async fn serve(api: Arc<Api>, caller: Arc<Caller>, socket: Upgraded) {
     let mut output = connection.into_output();
     let (End::Close(code, reason), false) = (end, output.is_blocked) else { return };
     let payload = [&u16::from(code).to_be_bytes(), reason.as_bytes()].concat();
-    write_frame(&mut output.buffer, OpCode::Control(Control::Close), &payload);
+    frame::write(&mut output.buffer, OpCode::Control(Control::Close), &payload);
     if output.flush().await.is_ok() && output.socket.shutdown().await.is_ok() {
         // Closing with unread input would reset the connection, and lose what the client has yet to read.
         let _ = timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
@@ -169,11 +169,11 @@ impl Connection {
                 }
                 Some(burst) = self.subscriptions.next() => match burst {
                     Ok(burst) => {
-                        work += burst.work();
-                        self.output.notices(burst.notices);
+                        work += burst.work;
+                        self.output.frames(burst.frames);
                     }
                     Err(LastNotice(notice)) => {
-                        self.output.notices(vec![notice]);
+                        frame::write(&mut self.output.buffer, TEXT, &notice);
                         return Err(End::Close(CloseCode::Again, "a subscription has missed events"));
                     }
                 },
@@ -245,12 +245,15 @@ struct Output {
 
 impl Output {
     fn control(&mut self, kind: Control, payload: &[u8]) {
-        write_frame(&mut self.buffer, OpCode::Control(kind), payload);
+        frame::write(&mut self.buffer, OpCode::Control(kind), payload);
     }
 
-    fn notices(&mut self, notices: Vec<Bytes>) {
-        self.buffer.reserve(notices.iter().map(|notice| notice.len() + 10).sum());
-        notices.iter().for_each(|notice| write_frame(&mut self.buffer, TEXT, notice));
+    fn frames(&mut self, frames: Vec<u8>) {
+        if self.buffer.is_empty() {
+            self.buffer = frames;
+        } else {
+            self.buffer.extend(frames);
+        }
     }
 
     /// Writes a reply as one message, with a frame for each of its chunks.
@@ -261,7 +264,7 @@ impl Output {
                 self.caller.turns.take().await;
             }
             let chunk = reply.next_chunk().unwrap_or_default();
-            write_header(&mut self.buffer, opcode, reply.is_empty(), chunk.len());
+            frame::write_header(&mut self.buffer, opcode, reply.is_empty(), chunk.len());
             opcode = OpCode::Data(Data::Continue);
             if self.buffer.len() + chunk.len() <= GATHERED {
                 self.buffer.extend_from_slice(&chunk);
@@ -283,12 +286,15 @@ impl Output {
 
     /// Writes the buffer, and then `more`, which has a charge of its own.
     async fn write(&mut self, more: &[u8]) -> Result<(), End> {
-        let buffer = std::mem::take(&mut self.buffer);
+        let mut buffer = std::mem::take(&mut self.buffer);
         let mut all = Buf::chain(&buffer[..], more);
         // What the socket takes at once was never held, so a prompt reader needs no room.
         let at_once = tokio::task::coop::unconstrained(self.socket.write_buf(&mut all));
-        at_once.now_or_never().transpose()?;
+        let written = at_once.now_or_never().transpose()?.unwrap_or(0);
         if all.has_remaining() {
+            buffer.shrink_to_fit();
+            let mut all = Buf::chain(&buffer[..], more);
+            all.advance(written);
             self.caller.holder.keep_waiting(Direction::Outbound);
             let mut charge = self.caller.charge(Class::Bulk);
             charge.grow_to(buffer.len().saturating_sub(2 * GATHERED)).map_err(|_| End::Broken)?;

@@ -10,13 +10,14 @@ use rpc_api::types::EventFilter;
 use rpc_api::{Role, RpcError, params};
 
 use super::logs::{LogCache, LogWatch};
-use super::notices::Notices;
+use super::notices::{BURST_SIZE, Notices};
+use super::rendered::Rendered;
 use crate::render::Json;
 use crate::{describe, error};
 
-/// A burst ends once it has this many bytes, or has looked at this many events.
-const BURST_SIZE: usize = 64 << 10;
+/// A burst also ends once it has looked at this many events.
 const BURST_EVENTS: usize = 2048;
+const EVENTS_AT_ONCE: usize = 32;
 /// What a feed holds beside its lists, and what each entry of a list does.
 const FEED_SIZE: usize = 2 << 10;
 const ENTRY_SIZE: usize = 96;
@@ -59,25 +60,27 @@ impl Topic {
         }
     }
 
-    /// How many events to take at once. Whole transactions can be large, and are taken singly.
-    fn stride(&self) -> usize {
-        match self {
-            Self::Pending { full: true } => 1,
-            Self::Events(filter) if filter.full == Some(true) => 1,
-            _ => 32,
-        }
-    }
-
-    /// Leaves out the events up to the position `replayed`, which came from the disk.
-    fn write(&mut self, batch: &EventBatch, replayed: Option<u64>, out: &mut Notices<'_>) {
+    /// Writes the events of `batch` until the burst is full, and returns how many it has passed. It
+    /// leaves out those up to the position `replayed`, which came from the disk.
+    fn write(
+        &mut self,
+        batch: &EventBatch,
+        replayed: Option<u64>,
+        rendered: &Rendered,
+        out: &mut Notices<'_>,
+    ) -> usize {
+        let before = out.examined;
         for (cursor, event) in batch.iter() {
+            if out.len() >= BURST_SIZE {
+                break;
+            }
             out.examined += 1;
             if replayed.is_some_and(|position| cursor.is_up_to(position)) {
                 continue;
             }
             match (&mut *self, event) {
                 (Self::Pending { full }, Event::Tx(event)) => match event.newly_pending() {
-                    Some(tx) if *full => out.push(|json| json.transaction(tx)),
+                    Some(tx) if *full => out.push(|json| rendered.write(json, tx)),
                     Some(_) => out.push(|json| json.bytes(event.hash)),
                     None => {}
                 },
@@ -96,6 +99,7 @@ impl Topic {
                 _ => {}
             }
         }
+        out.examined - before
     }
 }
 
@@ -158,6 +162,7 @@ pub(super) struct Feed {
     /// The position at which that ended.
     replayed: Option<u64>,
     logs: Arc<LogCache>,
+    rendered: Arc<Rendered>,
 }
 
 impl Feed {
@@ -166,13 +171,18 @@ impl Feed {
         topic: Topic,
         service: &Arc<Service>,
         logs: Arc<LogCache>,
+        rendered: Arc<Rendered>,
     ) -> Result<Self, RpcError> {
-        let after = if let Topic::Events(filter) = &topic { cursor_in(filter)? } else { None };
+        let mut after = None;
+        if let Topic::Events(filter) = &topic {
+            after = cursor_in(filter)?;
+            service.events().keep_for_resuming();
+        }
         let resumed = after.and_then(|after| service.events().resume(after));
         let replay = (after.is_some() && resumed.is_none()).then(|| service.feed(after));
         let replay = replay.transpose().map_err(error::cursor)?;
         let events = resumed.unwrap_or_else(|| service.events().subscribe());
-        Ok(Self { topic, events, service: service.clone(), replay, replayed: None, logs })
+        Ok(Self { topic, events, service: service.clone(), replay, replayed: None, logs, rendered })
     }
 
     pub(super) const fn role(&self) -> Role {
@@ -201,8 +211,11 @@ impl Feed {
             return self.read_stored(out).await.map(|()| true);
         }
         while !self.has_logs_to_read() && out.len() < BURST_SIZE && out.examined < BURST_EVENTS {
-            match self.events.try_next(self.topic.stride()) {
-                Ok(Some(batch)) => self.topic.write(&batch, self.replayed, out),
+            match self.events.peek(EVENTS_AT_ONCE) {
+                Ok(Some(batch)) => {
+                    let passed = self.topic.write(&batch, self.replayed, &self.rendered, out);
+                    self.events.advance(passed);
+                }
                 Err(missed) if out.examined == 0 => return Err(error::cursor(missed)),
                 // The next read meets the same error.
                 Ok(None) | Err(_) => break,

@@ -48,7 +48,7 @@ struct Backlog {
 }
 
 impl Backlog {
-    fn extend(&mut self, notices: Vec<Bytes>) {
+    fn extend(&mut self, notices: impl ExactSizeIterator<Item = Bytes>) {
         let first = self.next_place;
         self.next_place += notices.len() as u64;
         self.notices.extend((first..).zip(notices));
@@ -89,13 +89,12 @@ impl Filter {
         let outcome: Result<(), RpcError> = async {
             while taken.notices.is_empty() || reply.len() < limit {
                 let Some(notice) = self.backlog.lock().notices.pop_front() else {
-                    let mut notices = Notices::new("", "");
+                    let mut notices = Notices::default();
                     if !feed.read(&mut notices).await? {
                         break;
                     }
-                    let burst = notices.into_burst();
-                    debt += burst.work();
-                    self.backlog.lock().extend(burst.notices);
+                    debt += notices.work();
+                    self.backlog.lock().extend(notices.into_list());
                     if debt >= Burst::WORK_PER_TURN {
                         debt = 0;
                         // A block's logs come in one burst, which must not wait uncharged.

@@ -6,6 +6,7 @@ mod filters;
 mod logs;
 mod notices;
 mod pages;
+mod rendered;
 mod subscriptions;
 mod watchers;
 

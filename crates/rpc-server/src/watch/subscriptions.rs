@@ -43,7 +43,7 @@ impl Subscriber {
 
     async fn next_burst(&mut self, opening: &str) -> Result<Burst, LastNotice> {
         self.feed.ready().await;
-        let mut notices = Notices::new(opening, "}}");
+        let mut notices = Notices::of_subscription(opening);
         let Err(failure) = self.feed.read(&mut notices).await else {
             return Ok(notices.into_burst());
         };

@@ -12,6 +12,7 @@ use super::feed::{Feed, Topic, cursor_in, filter_size, tidy};
 use super::filters::{Filter, Filters};
 use super::logs::LogCache;
 use super::pages::{self, Bounds};
+use super::rendered::Rendered;
 use super::subscriptions::Subscriber;
 use crate::call::Call;
 use crate::config::Limits;
@@ -26,6 +27,7 @@ pub(crate) struct Watchers {
     places: Arc<Places>,
     filters: Filters,
     logs: Arc<LogCache>,
+    rendered: Arc<Rendered>,
     /// A poll ends early once it has this many bytes.
     poll_size: usize,
 }
@@ -38,6 +40,7 @@ impl Watchers {
             memory,
             places: Places::new("subscriptions", limits.subscriptions, limits.patience()),
             filters: Filters::default(),
+            rendered: Arc::default(),
             poll_size: limits.reply,
         }
     }
@@ -45,7 +48,7 @@ impl Watchers {
     fn open(&self, holder: &Arc<Holder>, topic: Topic) -> Result<(Feed, Charge, Place), RpcError> {
         let mut charge = self.memory.charge(holder, Class::Standing);
         charge.grow(topic.size()).map_err(error::no_room)?;
-        let feed = Feed::new(topic, &self.service, self.logs.clone())?;
+        let feed = Feed::new(topic, &self.service, self.logs.clone(), self.rendered.clone())?;
         let no_place = || error::over_limit("subscriptions and filters", "--rpc.max-subscriptions");
         Ok((feed, charge, self.places.take(holder).ok_or_else(no_place)?))
     }

@@ -108,7 +108,9 @@ impl Shown<'_> {
                 let is_known = !log.known.insert(keccak256(&raw));
                 log.received.push(raw.clone());
                 match &self.faults.refusal {
-                    Some(refusal) => return Err(error(-32000, refusal)),
+                    Some(refusal) => {
+                        return Err(error(self.faults.refusal_code.unwrap_or(-32000), refusal));
+                    }
                     None if is_known => return Err(error(-32000, "already known")),
                     None => {
                         json!(pool_core::decode(&raw).map_or(keccak256(&raw), |tx| *tx.0.tx_hash()))

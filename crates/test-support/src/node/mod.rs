@@ -71,6 +71,8 @@ pub struct Faults {
     pub hashes_only: bool,
     /// Refuses raw transactions with this message.
     pub refusal: Option<String>,
+    /// The code of that refusal, if it is not -32000.
+    pub refusal_code: Option<i32>,
     /// Judges each raw transaction as it comes, and holds back the reply until this is unset.
     pub holds_send_replies: bool,
     /// Holds back the reply to any request that has this text, until it is unset.
