@@ -1,12 +1,13 @@
-//! JSON-RPC over kept-alive HTTP connections, at the least cost to the client: bodies are built
+//! JSON-RPC over kept-alive HTTP and WebSocket, at the least cost to the client: bodies are built
 //! beforehand, replies land in a reused buffer, and parsing is the caller's choice.
 
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderValue, Request, Uri};
+use futures_util::{SinkExt, StreamExt};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{HeaderMap, HeaderValue, Request, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -15,23 +16,48 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::error::{Error, Result, cannot};
 
 /// The longest that anything is waited for.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
+/// How often a condition is asked about; the resolution of the time that it takes to hold.
+pub(crate) const POLL: Duration = Duration::from_millis(5);
+
 pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
 
 /// Past this many bytes, reading a reply makes way for other connections between chunks.
 const LONG_REPLY: usize = 64 * 1024;
 
+/// tungstenite zeroes its whole buffer before each read, which costs much at its default size.
+const READ_BUFFER: usize = 32 * 1024;
+
+/// An API key's secret.
+#[derive(Clone, Debug)]
+pub(crate) struct Key {
+    authorization: HeaderValue,
+}
+
+impl FromStr for Key {
+    type Err = http::header::InvalidHeaderValue;
+
+    fn from_str(secret: &str) -> Result<Self, Self::Err> {
+        Ok(Self { authorization: format!("Bearer {secret}").parse()? })
+    }
+}
+
 /// Where a server takes both HTTP and WebSocket.
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
     address: String,
-    host: HeaderValue,
     path: Uri,
+    /// Those of every request.
+    headers: HeaderMap,
 }
 
 impl FromStr for Endpoint {
@@ -42,18 +68,38 @@ impl FromStr for Endpoint {
             let uri = Uri::from_str(url).ok().filter(|uri| uri.scheme_str() == Some("http"))?;
             let address = format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(80));
             let path = uri.path_and_query()?.to_string().parse().ok()?;
-            Some(Self { host: address.parse().ok()?, address, path })
+            let json = HeaderValue::from_static("application/json");
+            let headers = [(HOST, address.parse().ok()?), (CONTENT_TYPE, json)];
+            Some(Self { address, path, headers: headers.into_iter().collect() })
         };
         parse().ok_or_else(|| Error::Usage("expected a URL such as http://127.0.0.1:8545".into()))
     }
 }
 
 impl Endpoint {
-    pub(crate) fn websocket_url(&self) -> String {
-        format!("ws://{}{}", self.address, self.path)
+    /// The same, called with `key` or else with none.
+    pub(crate) fn with_key(mut self, key: Option<&Key>) -> Self {
+        match key {
+            Some(key) => self.headers.insert(AUTHORIZATION, key.authorization.clone()),
+            None => self.headers.remove(AUTHORIZATION),
+        };
+        self
     }
 
-    pub(crate) async fn dial(&self) -> Result<TcpStream> {
+    pub(crate) fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://{}{}", self.address, self.path)
+    }
+
+    pub(crate) async fn websocket(&self) -> Result<Socket> {
+        let mut request = self.url("ws").into_client_request()?;
+        request.headers_mut().extend(self.headers.clone());
+        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
+        // A listing of the whole pool is one message.
+        let config = config.max_message_size(None).max_frame_size(None);
+        Ok(Socket(client_async_with_config(request, self.dial().await?, Some(config)).await?.0))
+    }
+
+    async fn dial(&self) -> Result<TcpStream> {
         let dialled = TcpStream::connect(&self.address).await;
         let dialled = dialled.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
         dialled.map_err(cannot(format!("connect to {}", self.address)))
@@ -79,7 +125,7 @@ impl Endpoint {
     pub(crate) async fn is_ready(&self) -> Result<bool> {
         let mut request = Request::new(Full::default());
         *request.uri_mut() = Uri::from_static("/readyz");
-        request.headers_mut().insert(HOST, self.host.clone());
+        *request.headers_mut() = self.headers.clone();
         let mut sender = self.connect().await?.sender;
         sender.ready().await?;
         let reply = timeout(PATIENCE, sender.send_request(request)).await;
@@ -117,12 +163,13 @@ impl Connection {
         let mut request = Request::new(Full::new(body.clone()));
         *request.method_mut() = http::Method::POST;
         *request.uri_mut() = self.endpoint.path.clone();
-        request.headers_mut().insert(HOST, self.endpoint.host.clone());
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        *request.headers_mut() = self.endpoint.headers.clone();
         self.sender.ready().await?;
         let mut response = self.sender.send_request(request).await?;
-        if !response.status().is_success() {
-            return Err(Error::Status(response.status()));
+        match response.status() {
+            http::StatusCode::UNAUTHORIZED => return Err(Error::Unauthorized),
+            status if !status.is_success() => return Err(Error::Status(status)),
+            _ => {}
         }
         self.reply.clear();
         while let Some(frame) = response.frame().await {
@@ -135,6 +182,42 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+pub(crate) struct Socket(WebSocketStream<TcpStream>);
+
+impl Socket {
+    /// Sends `body`, and returns the next message.
+    pub(crate) async fn exchange(&mut self, body: &Bytes) -> Result<Bytes> {
+        self.0.send(Message::text(String::from_utf8_lossy(body).into_owned())).await?;
+        timeout(PATIENCE, self.next_text()).await.map_err(|_| Error::Timeout("a reply"))?
+    }
+
+    pub(crate) async fn next_text(&mut self) -> Result<Bytes> {
+        while let Some(message) = self.0.next().await {
+            match message? {
+                Message::Text(text) => return Ok(text.into()),
+                Message::Close(Some(frame)) => return Err(Error::Refused(frame.to_string())),
+                _ => {}
+            }
+        }
+        Err(Error::Wrong("the server closed a WebSocket".into()))
+    }
+}
+
+/// Waits until a condition `holds`.
+pub(crate) async fn until(
+    what: &'static str,
+    mut holds: impl AsyncFnMut() -> Result<bool>,
+) -> Result<()> {
+    let started = Instant::now();
+    while !holds().await? {
+        if started.elapsed() > PATIENCE {
+            return Err(Error::Timeout(what));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
 }
 
 /// The body of one call.
@@ -167,5 +250,27 @@ impl<T> Reply<T> {
             Some(Failure { message, .. }) => Err(Error::Refused(message)),
             None => self.result.ok_or_else(|| Error::Wrong("a reply has no result".into())),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use test_support::{MockChain, MockNode};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_key_is_shown_over_http_and_websocket() {
+        let node = MockNode::start(&MockChain::new(1)).await;
+        node.set(|faults| faults.authorization = Some("Bearer secret".into()));
+        let endpoint: Endpoint = node.http_url().as_str().parse().unwrap();
+        let keyed = endpoint.with_key(Some(&"secret".parse().unwrap()));
+        assert_eq!(keyed.call::<String>("eth_chainId", json!([])).await.unwrap(), "0x1");
+        assert!(keyed.websocket().await.is_ok());
+
+        let keyless = keyed.with_key(None);
+        let refusal = keyless.call::<String>("eth_chainId", json!([])).await;
+        assert!(matches!(refusal, Err(Error::Unauthorized)));
+        assert!(keyless.websocket().await.is_err());
     }
 }

@@ -29,7 +29,7 @@ const SIZE_QUANTILES: [(f64, f64); 7] = [
     (1.0, 48_000.0),
 ];
 
-const FUNDS: u128 = 1_000_000 * ETHER;
+pub(crate) const FUNDS: u128 = 1_000_000 * ETHER;
 
 /// About the size of a signed transaction with no data.
 const ENVELOPE_SIZE: usize = 116;
@@ -70,6 +70,8 @@ pub(crate) enum Lane {
     Dashboard,
     Hashes,
     Full,
+    /// Only asked about, so they keep their funds.
+    Balances,
 }
 
 /// What is sent. A genesis funds only the corpus of the same flags.
@@ -190,6 +192,7 @@ impl Corpus {
             Lane::Wallet => plain(samples, 1),
             Lane::BeforeContent | Lane::BeforeInspect => plain(WHOLE_READS, WHOLE_READS),
             Lane::Dashboard => plain(samples, samples),
+            Lane::Balances => plain(0, 2 * samples),
             Lane::Hashes | Lane::Full => plain(announcements, announcements.div_ceil(10)),
         }
     }

@@ -14,6 +14,8 @@ pub(crate) enum Error {
     WebSocket(#[from] tokio_tungstenite::tungstenite::Error),
     #[error("the server answered {0}; are its request and connection limits lifted?")]
     Status(http::StatusCode),
+    #[error("the server answered 401; is --key one of its keys?")]
+    Unauthorized,
     #[error("the server has no such method")]
     NoSuchMethod,
     #[error("the server refused: {0}")]

@@ -89,8 +89,10 @@ struct Job {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Run { url, pid, job } => job.run(async |plan| run(plan, &url, pid).await),
-        Command::Compare { contest, job } => job.run(async |plan| contest.run(plan).await),
+        Command::Run { url, pid, job } => job.run(false, async |plan| run(plan, url, pid).await),
+        Command::Compare { contest, job } => {
+            job.run(contest.node.is_some(), async |plan| contest.run(plan).await)
+        }
         Command::Scenario(scenario) => {
             block_on(Builder::new_current_thread(), scenario.run()).map(|report| print!("{report}"))
         }
@@ -115,11 +117,11 @@ fn main() -> ExitCode {
 
 impl Job {
     /// Signs on all cores, measures on one thread, and publishes the results.
-    fn run(self, measure: impl AsyncFnOnce(&Plan) -> Result<Report>) -> Result<()> {
+    fn run(self, has_node: bool, measure: impl AsyncFnOnce(&Plan) -> Result<Report>) -> Result<()> {
         if cfg!(debug_assertions) {
             eprintln!("This is a debug build, which is a slow client: measure with --release.");
         }
-        let plan = Plan::new(self.load)?;
+        let plan = Plan::new(self.load, has_node)?;
         let report = block_on(Builder::new_current_thread(), measure(&plan))?;
         print!("{report}");
         if let Some(path) = self.json {
@@ -130,8 +132,9 @@ impl Job {
     }
 }
 
-async fn run(plan: &Plan, endpoint: &Endpoint, pid: Option<u32>) -> Result<Report> {
-    let trial = Trial { plan, name: "server", endpoint, process: pid.map(Process) };
+async fn run(plan: &Plan, endpoint: Endpoint, pid: Option<u32>) -> Result<Report> {
+    let endpoint = &endpoint.with_key(plan.load.setup.key.as_ref());
+    let trial = Trial { plan, name: "server", endpoint, process: pid.map(Process), upstream: None };
     let mut report = Report::new(vec![trial.name.into()]);
     for stage in plan.stages() {
         if let Err(error) = trial.run(stage, &mut report).await {

@@ -1,6 +1,8 @@
 //! What a process costs, as Linux's `/proc` tells it. CPU time comes in ticks of usually 10 ms,
 //! so a row that reports it has to run for a second or so.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -13,6 +15,9 @@ use crate::error::{Error, Result, cannot};
 const IDLE_WINDOW: Duration = Duration::from_millis(500);
 const IDLE_CPU: Duration = Duration::from_millis(20);
 
+/// How often threads are looked at, since one that ends takes its CPU time out of sight.
+const THREAD_SAMPLE: Duration = Duration::from_millis(50);
+
 /// A process, by its id.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Process(pub(crate) u32);
@@ -22,6 +27,45 @@ impl Process {
     pub(crate) fn cpu(self) -> Result<Duration> {
         let ticks = self.read("stat", cpu_ticks)?;
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    /// Runs `work`, and takes the CPU time of the threads whose names are `chosen`, if there are
+    /// any. It is exact, but for what a thread that ends has used since the last sample.
+    pub(crate) async fn threads_cpu<T>(
+        self,
+        chosen: fn(&str) -> bool,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<(T, Option<Duration>)> {
+        let (before, mut latest) = (self.thread_times(chosen)?, HashMap::new());
+        let mut work = std::pin::pin!(work);
+        loop {
+            let outcome = tokio::time::timeout(THREAD_SAMPLE, &mut work).await.ok().transpose()?;
+            latest.extend(self.thread_times(chosen)?);
+            if let Some(output) = outcome {
+                let used = latest.iter().map(|(id, time)| {
+                    time.saturating_sub(before.get(id).copied().unwrap_or_default())
+                });
+                return Ok((output, used.reduce(Duration::saturating_add)));
+            }
+        }
+    }
+
+    fn thread_times(self, chosen: fn(&str) -> bool) -> Result<HashMap<PathBuf, Duration>> {
+        // A thread may end between being listed and being read.
+        let time = |thread: PathBuf| {
+            let read = |file| fs::read_to_string(thread.join(file)).ok();
+            read("comm").filter(|name| chosen(name.trim_end()))?;
+            let nanos = read("schedstat")?.split(' ').next()?.parse().ok()?;
+            Some((thread, Duration::from_nanos(nanos)))
+        };
+        let path = format!("/proc/{}/task", self.0);
+        let threads = fs::read_dir(&path).map_err(cannot(format!("read {path}")))?;
+        Ok(threads.flatten().filter_map(|thread| time(thread.path())).collect())
+    }
+
+    /// Resident memory, once it is idle.
+    pub(crate) async fn settled_bytes(self) -> Result<u64> {
+        self.idle().await.and_then(|()| self.resident_bytes())
     }
 
     pub(crate) fn resident_bytes(self) -> Result<u64> {
@@ -96,5 +140,14 @@ mod tests {
     fn a_name_with_spaces_and_brackets_does_not_shift_the_fields() {
         let stat = "7 (a b) c) S 1 7 7 0 -1 4194560 900 0 0 0 120 34 5 6 20 0 3 0";
         assert_eq!(cpu_ticks(stat), Some(154));
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn only_the_chosen_threads_are_timed() {
+        let this = Process(std::process::id());
+        let timed = async |chosen| this.threads_cpu(chosen, async { Ok(()) }).await.unwrap().1;
+        assert!(timed(|_| true).await.is_some());
+        assert_eq!(timed(|name| name == "journal").await, None);
     }
 }

@@ -26,6 +26,15 @@ pub(crate) enum Unit {
     #[serde(rename = "bytes")]
     #[strum(to_string = "bytes")]
     Bytes,
+    #[serde(rename = "MB")]
+    #[strum(to_string = "MB")]
+    Megabytes,
+    #[serde(rename = "percent")]
+    #[strum(to_string = "%")]
+    Percent,
+    #[serde(rename = "calls")]
+    #[strum(to_string = "calls")]
+    Calls,
     #[serde(rename = "times")]
     #[strum(to_string = "times")]
     Times,
@@ -52,14 +61,28 @@ impl Figure {
         Self::new(name, Unit::Millis, time.as_secs_f64() * 1e3)
     }
 
+    /// The time for each of `count` operations.
+    pub(crate) fn each(name: impl ToString, count: usize, time: Duration) -> Self {
+        Self::new(name, Unit::Micros, time.as_secs_f64() * 1e6 / count as f64)
+    }
+
+    pub(crate) fn megabytes(name: impl ToString, bytes: f64) -> Self {
+        Self::new(name, Unit::Megabytes, bytes / 1e6)
+    }
+
     pub(crate) fn rate(name: &str, count: usize, usage: &Usage) -> Self {
         Self::new(name, Unit::PerSecond, count as f64 / usage.elapsed.as_secs_f64()).during(usage)
     }
 
     /// The server's CPU time for each of `count` operations, if its process is known.
-    pub(crate) fn server_cpu(name: &str, count: usize, usage: &Usage) -> Option<Self> {
-        let micros = usage.server_cpu?.as_secs_f64() * 1e6 / count as f64;
-        Some(Self::new(format!("{name}: server CPU each"), Unit::Micros, micros))
+    fn server_cpu(name: &str, count: usize, usage: &Usage) -> Option<Self> {
+        Some(Self::each(format!("{name}: server CPU each"), count, usage.server_cpu?))
+    }
+
+    /// The rate, and the server's CPU time for each.
+    pub(crate) fn throughput(name: &str, count: usize, usage: &Usage) -> Vec<Self> {
+        let rate = std::iter::once(Self::rate(name, count, usage));
+        rate.chain(Self::server_cpu(name, count, usage)).collect()
     }
 
     /// Notes how busy the client was.

@@ -6,23 +6,64 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use crate::client::{Endpoint, PATIENCE};
-use crate::error::{Error, Result, cannot};
+use crate::client::{Endpoint, Key, PATIENCE, POLL};
+use crate::corpus::Corpus;
+use crate::error::{Error, Result, cannot, check};
 use crate::process::Process;
 
-/// How often a starting server is asked; the resolution of a restart's time.
-pub(crate) const POLL: Duration = Duration::from_millis(5);
-
 const UPSTREAMS: &str = "{upstreams}";
+
+/// What every measurement is told of its surroundings.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct Setup {
+    /// An API key's secret, to show as `Authorization: Bearer` in every request
+    #[arg(long, value_name = "SECRET")]
+    pub(crate) key: Option<Key>,
+    /// Where data folders go and `fdatasync` is timed; it should be on a real disk
+    #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir())]
+    pub(crate) scratch: PathBuf,
+}
+
+impl Setup {
+    pub(crate) fn write_genesis(&self, corpus: &Corpus) -> Result<NamedTempFile> {
+        let file = tempfile::Builder::new().suffix(".json").tempfile_in(&self.scratch);
+        let file = file.map_err(cannot(format!("write in {}", self.scratch.display())))?;
+        crate::write_json(file.path(), &corpus.genesis()).map(|()| file)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Cores {
+    /// The servers' cores, as `taskset -c` takes them [default: all]
+    #[arg(long, value_name = "LIST")]
+    pub(crate) server_cores: Option<String>,
+    /// The client's cores, once it has signed [default: all]
+    // Servers would otherwise inherit them.
+    #[arg(long, value_name = "LIST", requires = "server_cores")]
+    client_cores: Option<String>,
+}
+
+impl Cores {
+    pub(crate) fn pin_client(&self) -> Result<()> {
+        let Some(cores) = &self.client_cores else { return Ok(()) };
+        let pid = std::process::id().to_string();
+        let pinned =
+            std::process::Command::new("taskset").args(["-a", "-c", "-p", cores, &pid]).output();
+        let pinned = pinned.map_err(cannot("run taskset"))?;
+        let complaint = String::from_utf8_lossy(&pinned.stderr);
+        check!(pinned.status.success(), "cannot use --client-cores {cores}: {}", complaint.trim());
+        Ok(())
+    }
+}
 
 /// `NAME=COMMAND`, where the command has placeholders.
 #[derive(Clone, Debug)]
@@ -51,8 +92,22 @@ impl Template {
     }
 
     pub(crate) fn behind(&self, urls: impl IntoIterator<Item = impl Display>) -> Self {
-        let urls = urls.into_iter().join(",");
-        let words = self.words.iter().map(|word| word.replace(UPSTREAMS, &urls)).collect();
+        self.fill_in(UPSTREAMS, &urls.into_iter().join(","))
+    }
+
+    pub(crate) fn on_genesis(&self, genesis: &Path) -> Self {
+        self.fill_in("{genesis}", &genesis.to_string_lossy())
+    }
+
+    pub(crate) fn on_cores(mut self, cores: Option<&str>) -> Self {
+        // taskset becomes the server, so the process id is the server's.
+        let pin = cores.into_iter().flat_map(|cores| ["taskset", "-c", cores]);
+        self.words.splice(..0, pin.map(String::from));
+        self
+    }
+
+    fn fill_in(&self, placeholder: &str, value: &str) -> Self {
+        let words = self.words.iter().map(|word| word.replace(placeholder, value)).collect();
         Self { name: self.name.clone(), words }
     }
 }
@@ -68,25 +123,15 @@ pub(crate) struct Server {
 
 impl Server {
     /// Starts it on a free port with an empty data folder, and waits for its first answer.
-    pub(crate) async fn start(
-        template: &Template,
-        cores: Option<&str>,
-        genesis: &Path,
-        scratch: &Path,
-    ) -> Result<Self> {
-        let folder = TempDir::new_in(scratch).map_err(cannot("make a data folder"))?;
+    pub(crate) async fn start(template: &Template, setup: &Setup) -> Result<Self> {
+        let folder = TempDir::new_in(&setup.scratch).map_err(cannot("make a data folder"))?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .and_then(|listener| listener.local_addr())
             .map_err(cannot("find a free port"))?
             .port();
-        let fill_in = |word: &String| {
-            word.replace("{port}", &port.to_string())
-                .replace("{datadir}", &folder.path().join("data").to_string_lossy())
-                .replace("{genesis}", &genesis.to_string_lossy())
-        };
-        // taskset becomes the server, so the process id is the server's.
-        let pin = cores.into_iter().flat_map(|cores| ["taskset", "-c", cores]).map(String::from);
-        let words = pin.chain(template.words.iter().map(fill_in)).collect_vec();
+        let Template { words, .. } = template
+            .fill_in("{port}", &port.to_string())
+            .fill_in("{datadir}", &folder.path().join("data").to_string_lossy());
 
         let log = folder.path().join("output.log");
         let (stdout, stderr) = File::create(&log)
@@ -96,7 +141,8 @@ impl Server {
         command.args(&words[1..]).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         let child = command.kill_on_drop(true).spawn();
         let child = child.map_err(cannot(format!("start {}", words[0])))?;
-        let endpoint = format!("http://127.0.0.1:{port}").parse()?;
+        let endpoint = Endpoint::from_str(&format!("http://127.0.0.1:{port}"))?;
+        let endpoint = endpoint.with_key(setup.key.as_ref());
         let mut server = Self { child, command, log, endpoint, folder };
         server.first_answer().await?;
         Ok(server)
@@ -134,7 +180,10 @@ impl Server {
 
     async fn first_answer(&mut self) -> Result<()> {
         let started = Instant::now();
-        while self.endpoint.call::<String>("eth_chainId", json!([])).await.is_err() {
+        while let Err(error) = self.endpoint.call::<String>("eth_chainId", json!([])).await {
+            if let Error::Unauthorized = error {
+                return Err(error);
+            }
             if let Some(status) = self.child.try_wait().map_err(cannot("watch the server"))? {
                 let log = fs::read(&self.log).map_err(cannot("read the server's log"))?;
                 let output = String::from_utf8_lossy(&log).lines().tail(10).join("\n");

@@ -50,3 +50,15 @@ fn both_libraries_recover_every_signer() {
     assert!(output.status.success(), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("| libsecp256k1 vs k256 |"));
 }
+
+#[test]
+fn a_node_is_measured_beside_the_server_in_front_of_it() {
+    let node = format!("node='{BENCH}' floor --port {{port}}");
+    let server = format!("front=env UPSTREAM={{upstreams}} '{BENCH}' floor --port {{port}}");
+    let output = compare(&[&server], &["--rows=wallet", "--node", &node]);
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("| front | node | front vs node |"));
+
+    let output = compare(&[&node], &["--rows=relay"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("row relay needs compare --node"));
+}

@@ -1,12 +1,13 @@
 //! The workloads, and the order in which they meet a server.
 
-mod reads;
+mod node;
+pub(crate) mod reads;
 pub(crate) mod sends;
 mod streams;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use itertools::Itertools;
@@ -17,6 +18,7 @@ use crate::corpus::{Corpus, Entry, Lane, Shape};
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::report::{Figure, Report};
+use crate::server::Setup;
 use crate::verify::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display, serde::Serialize)]
@@ -25,7 +27,7 @@ use crate::verify::Status;
 pub(crate) enum Row {
     /// Sends in batches of 100
     Batches,
-    /// Resident memory for each pooled transaction
+    /// Resident memory, for each pooled transaction and in all
     Memory,
     /// `txpool_status`
     Status,
@@ -53,12 +55,23 @@ pub(crate) enum Row {
     Hashes,
     /// Full transactions to subscribers
     Full,
+    /// A read that a server has to pass to its node (`compare --node` only)
+    Passthrough,
+    /// A read of the chain that a server may keep (`compare --node` only)
+    Cached,
+    /// Sends in batches of 100, until the node has them all (`compare --node` only)
+    Relay,
 }
 
 impl Row {
     /// Whether it belongs with the pool that the batches fill. The others start from an empty one.
     fn follows_fill(self) -> bool {
         !matches!(self, Self::Singles | Self::Wallet | Self::Hashes | Self::Full)
+            && !self.needs_node()
+    }
+
+    fn needs_node(self) -> bool {
+        matches!(self, Self::Passthrough | Self::Cached | Self::Relay)
     }
 
     /// Whether a server that keeps nothing can run it.
@@ -75,6 +88,7 @@ impl Row {
             Self::Wallet => Some(Lane::Wallet),
             Self::Hashes => Some(Lane::Hashes),
             Self::Full => Some(Lane::Full),
+            Self::Relay => Some(Lane::Fill),
             _ => None,
         };
         own.into_iter().chain(self.follows_fill().then_some(Lane::Fill))
@@ -86,7 +100,7 @@ impl Row {
 #[command(next_help_heading = "Load")]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Load {
-    /// The rows to run [default: all that suit the shape]
+    /// The rows to run [default: all that suit the shape; with --node, its own and wallet]
     #[arg(long, value_enum, value_delimiter = ',')]
     rows: Vec<Row>,
     /// Connections that send batches
@@ -98,10 +112,9 @@ pub(crate) struct Load {
     /// WebSocket connections that subscribe
     #[arg(long, value_name = "N", default_value = "200")]
     subscribers: NonZeroUsize,
-    /// Where data folders go and `fdatasync` is timed; it should be on a real disk
-    #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir())]
+    #[command(flatten)]
     #[serde(skip)]
-    pub(crate) scratch: PathBuf,
+    pub(crate) setup: Setup,
     #[command(flatten)]
     pub(crate) corpus: Corpus,
 }
@@ -113,7 +126,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(mut load: Load) -> Result<Self> {
+    pub(crate) fn new(mut load: Load, has_node: bool) -> Result<Self> {
         // The other rows count on finding all that they sent.
         let suits = |row: &Row| {
             load.corpus.shape != Shape::Rising
@@ -122,7 +135,13 @@ impl Plan {
         if let Some(row) = load.rows.iter().find(|row| !suits(row)) {
             return Err(Error::Usage(format!("row {row} cannot run on a pool that evicts")));
         }
-        let chosen = |row: &Row| suits(row) && (load.rows.is_empty() || load.rows.contains(row));
+        if let Some(row) = load.rows.iter().find(|row| row.needs_node() && !has_node) {
+            return Err(Error::Usage(format!("row {row} needs compare --node")));
+        }
+        let is_usual = |row: &Row| *row == Row::Wallet || row.needs_node() == has_node;
+        let chosen = |row: &Row| {
+            if load.rows.is_empty() { suits(row) && is_usual(row) } else { load.rows.contains(row) }
+        };
         load.rows = Row::value_variants().iter().copied().filter(chosen).collect();
         let lanes = load.rows.iter().flat_map(|row| row.lanes()).unique();
         let lanes = lanes.map(|lane| (lane, load.corpus.sign(lane))).collect();
@@ -141,11 +160,14 @@ pub(crate) struct Trial<'a> {
     pub(crate) name: &'a str,
     pub(crate) endpoint: &'a Endpoint,
     pub(crate) process: Option<Process>,
+    /// The real node behind the server, if there is one.
+    pub(crate) upstream: Option<&'a Endpoint>,
 }
 
 impl Trial<'_> {
     /// Runs one of the plan's stages. A row that fails is reported, and the next one runs.
-    pub(crate) async fn run(&self, stage: &[Row], report: &mut Report) -> Result<()> {
+    /// Returns how long the fill took to send, if the stage has one.
+    pub(crate) async fn run(&self, stage: &[Row], report: &mut Report) -> Result<Option<Duration>> {
         let has_pool = pool_status(self.endpoint).await?.is_some();
         let rows = stage.iter().filter(|row| has_pool || row.only_sends()).collect_vec();
         let mut fill = None;
@@ -154,8 +176,8 @@ impl Trial<'_> {
         }
         for row in rows {
             let outcome = match (row, &mut fill) {
-                (Row::Batches, Some(fill)) => Ok(std::mem::take(&mut fill.speed)),
-                (Row::Memory, Some(fill)) => Ok(Vec::from_iter(fill.memory.take())),
+                (Row::Batches, Some((flood, _))) => Ok(std::mem::take(&mut flood.speed)),
+                (Row::Memory, Some((_, memory))) => Ok(std::mem::take(memory)),
                 _ => self.measure(*row).await,
             };
             match outcome {
@@ -164,7 +186,7 @@ impl Trial<'_> {
                 Err(error) => report.fault(self.name, format!("{row}: {error}")),
             }
         }
-        Ok(())
+        Ok(fill.map(|(flood, _)| flood.elapsed))
     }
 
     async fn measure(&self, row: Row) -> Result<Vec<Figure>> {
@@ -182,6 +204,9 @@ impl Trial<'_> {
             Row::Wallet => self.wallet().await,
             Row::Hashes => self.stream(streams::Notice::Hash).await,
             Row::Full => self.stream(streams::Notice::Full).await,
+            Row::Passthrough => self.passthrough().await,
+            Row::Cached => self.cached().await,
+            Row::Relay => self.relay().await,
             // The fill measures the first two, and whoever started the server the third.
             Row::Batches | Row::Memory | Row::Restart => Ok(Vec::new()),
         }

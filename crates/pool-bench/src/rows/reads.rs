@@ -14,10 +14,10 @@ use tokio::time::sleep_until;
 
 use super::Trial;
 use super::sends::{Parcel, checked_times};
-use crate::client::{Connection, request, result};
+use crate::client::{Connection, Endpoint, request, result};
 use crate::corpus::{Entry, Lane, survivors};
 use crate::error::{Result, check};
-use crate::process::Usage;
+use crate::process::{Process, Usage};
 use crate::report::{Figure, Unit, percentile};
 use crate::verify::{self, Listed, Status};
 
@@ -44,14 +44,20 @@ struct Page<'a> {
 impl Trial<'_> {
     pub(super) async fn status(&self) -> Result<Vec<Figure>> {
         let counts: Status = self.counts().await?;
-        self.hammer("`txpool_status`", &[(request("txpool_status", json!([])), counts)]).await
+        let calls = [(request("txpool_status", json!([])), counts)];
+        hammer(self.endpoint, self.process, "`txpool_status`", &calls).await
     }
 
     pub(super) async fn nonce(&self) -> Result<Vec<Figure>> {
+        hammer(self.endpoint, self.process, "Pending nonce", &self.nonce_calls()).await
+    }
+
+    /// A call for each pending nonce of the fill, with its result.
+    pub(super) fn nonce_calls(&self) -> Vec<(Bytes, U64)> {
         let call = |(sender, own): (Address, Vec<_>)| {
             (request("eth_getTransactionCount", json!([sender, "pending"])), U64::from(own.len()))
         };
-        self.hammer("Pending nonce", &self.by_sender().map(call).collect_vec()).await
+        self.by_sender().map(call).collect()
     }
 
     pub(super) async fn content(&self) -> Result<Vec<Figure>> {
@@ -173,31 +179,8 @@ impl Trial<'_> {
         }
     }
 
-    /// Repeats `calls`, each a body with its expected result, on many connections. The client
-    /// works about as hard as a good server here, so the figure to compare is the server's CPU.
-    async fn hammer<T>(&self, name: &str, calls: &[(Bytes, T)]) -> Result<Vec<Figure>>
-    where
-        T: for<'a> Deserialize<'a> + PartialEq + std::fmt::Debug,
-    {
-        let mut connections = self.endpoint.connect_many(READ_CONNECTIONS).await?;
-        let (started, made) = (Instant::now(), &Cell::new(0));
-        let workers = connections.iter_mut().map(|connection| async move {
-            while started.elapsed() < SPAN {
-                let (body, expected) = &calls[made.replace(made.get() + 1) % calls.len()];
-                connection.post(body).await?;
-                let got: T = result(connection.reply())?;
-                check!(got == *expected, "expected {expected:?}, got {got:?}");
-            }
-            Ok(())
-        });
-        let (_, usage) = Usage::of(self.process, try_join_all(workers)).await?;
-        let mut figures = vec![Figure::rate(name, made.get(), &usage)];
-        figures.extend(Figure::server_cpu(name, made.get(), &usage));
-        Ok(figures)
-    }
-
     /// The median time of a `read` that has the server to itself.
-    async fn one_by_one(
+    pub(super) async fn one_by_one(
         &self,
         name: &str,
         mut read: impl AsyncFnMut(&mut Connection) -> Result<Duration>,
@@ -240,4 +223,30 @@ impl Trial<'_> {
             Figure::new(format!("`{method}`: size"), Unit::Bytes, size),
         ])
     }
+}
+
+/// Repeats `calls`, each a body with its expected result, on many connections. The client
+/// works about as hard as a good server here, so the figure to compare is the server's CPU.
+pub(crate) async fn hammer<T>(
+    endpoint: &Endpoint,
+    process: Option<Process>,
+    name: &str,
+    calls: &[(Bytes, T)],
+) -> Result<Vec<Figure>>
+where
+    T: for<'a> Deserialize<'a> + PartialEq + std::fmt::Debug,
+{
+    let mut connections = endpoint.connect_many(READ_CONNECTIONS).await?;
+    let (started, made) = (Instant::now(), &Cell::new(0));
+    let workers = connections.iter_mut().map(|connection| async move {
+        while started.elapsed() < SPAN {
+            let (body, expected) = &calls[made.replace(made.get() + 1) % calls.len()];
+            connection.post(body).await?;
+            let got: T = result(connection.reply())?;
+            check!(got == *expected, "expected {expected:?}, got {got:?}");
+        }
+        Ok(())
+    });
+    let (_, usage) = Usage::of(process, try_join_all(workers)).await?;
+    Ok(Figure::throughput(name, made.get(), &usage))
 }

@@ -12,10 +12,10 @@ use futures_util::future::try_join_all;
 use itertools::Itertools;
 
 use super::{Trial, pool_status};
-use crate::client::Connection;
+use crate::client::{Connection, Endpoint};
 use crate::corpus::{Entry, Lane, Shape, survivors};
 use crate::error::{Result, cannot, check};
-use crate::process::{Process, Usage};
+use crate::process::Usage;
 use crate::report::{Figure, Unit, percentile};
 use crate::verify;
 
@@ -101,33 +101,50 @@ pub(crate) async fn drain<'a>(
     Ok(try_join_all(workers).await?.into_iter().flatten().collect())
 }
 
-/// What filling the pool showed.
-pub(super) struct Fill {
+/// Sends in batches and in order, for what is not timed.
+pub(crate) async fn send_all<'a>(
+    endpoint: &Endpoint,
+    entries: impl IntoIterator<Item = &'a Entry>,
+) -> Result<()> {
+    let (queue, mut connection) = ([Parcel::pack(entries, BATCH)], [endpoint.connect().await?]);
+    checked_times(&drain(&queue, &mut connection).await?).map(drop)
+}
+
+/// What sending a lane showed.
+pub(super) struct Flood {
     pub(super) speed: Vec<Figure>,
-    pub(super) memory: Option<Figure>,
+    pub(super) elapsed: Duration,
+    /// By how many transactions the pool grew.
+    pooled: usize,
 }
 
 impl Trial<'_> {
-    pub(super) async fn fill(&self) -> Result<Fill> {
-        let resident = async || {
-            self.settle().await?;
-            self.process.map(Process::resident_bytes).transpose()
+    /// Also returns the figures of memory.
+    pub(super) async fn fill(&self) -> Result<(Flood, Vec<Figure>)> {
+        let resident = async || match self.process {
+            Some(process) => process.settled_bytes().await.map(|bytes| Some(bytes as f64)),
+            None => Ok(None),
         };
         let before = resident().await?;
         let connections = self.plan.load.batch_connections.get();
         let name = format!("Sends in batches of {BATCH}");
-        let (speed, pooled) = self.flood(&name, Lane::Fill, BATCH, connections).await?;
-        let memory = resident().await?.zip(before).filter(|_| pooled > 0).map(|(after, before)| {
-            let each = (after as f64 - before as f64) / pooled as f64;
-            Figure::new("Memory a pooled transaction", Unit::Bytes, each)
+        let flood = self.flood(&name, Lane::Fill, BATCH, connections).await?;
+        let growth = resident().await?.zip(before).map(|(after, before)| after - before);
+        let memory = growth.filter(|_| flood.pooled > 0).into_iter().flat_map(|growth| {
+            let each = growth / flood.pooled as f64;
+            [
+                Figure::new("Memory a pooled transaction", Unit::Bytes, each),
+                Figure::megabytes("Memory added by the fill", growth),
+            ]
         });
-        Ok(Fill { speed, memory })
+        let memory = memory.collect();
+        Ok((flood, memory))
     }
 
     pub(super) async fn singles(&self) -> Result<Vec<Figure>> {
         let connections = self.plan.load.connections.get();
         let name = format!("Single sends on {connections} connections");
-        Ok(self.flood(&name, Lane::Singles, 1, connections).await?.0)
+        Ok(self.flood(&name, Lane::Singles, 1, connections).await?.speed)
     }
 
     pub(super) async fn wallet(&self) -> Result<Vec<Figure>> {
@@ -135,7 +152,7 @@ impl Trial<'_> {
         let mut connection = [self.endpoint.connect().await?];
         let (answers, usage) = Usage::of(None, drain(&queue, &mut connection)).await?;
         let mut sends = checked_times(&answers)?;
-        let scratch = &self.plan.load.scratch;
+        let scratch = &self.plan.load.setup.scratch;
         let mut syncs = bare_syncs(scratch, self.lane(Lane::Wallet))
             .map_err(cannot(format!("time fdatasync in {}", scratch.display())))?;
         Ok(vec![
@@ -146,14 +163,13 @@ impl Trial<'_> {
         ])
     }
 
-    /// Sends a lane as fast as the server takes it. Also returns by how many the pool grew.
-    async fn flood(
+    /// Packs a lane, and opens the connections that [`drain`] it.
+    pub(super) async fn prepare(
         &self,
-        name: &str,
         lane: Lane,
         batch: usize,
         connections: usize,
-    ) -> Result<(Vec<Figure>, usize)> {
+    ) -> Result<(Vec<Vec<Parcel>>, Vec<Connection>)> {
         let (entries, shape) = (self.lane(lane), self.plan.load.corpus.shape);
         // A replacement that overtook its original would get that refused, so in a storm each
         // sender keeps to one connection.
@@ -163,10 +179,25 @@ impl Trial<'_> {
         let by_queue = by_queue.into_group_map().into_values();
         let queues = by_queue.map(|entries| Parcel::pack(entries, batch)).collect_vec();
         let connections = if shape == Shape::Replacements { queues.len() } else { connections };
-        let mut connections = self.endpoint.connect_many(connections).await?;
+        Ok((queues, self.endpoint.connect_many(connections).await?))
+    }
 
+    /// Sends a lane as fast as the server takes it.
+    async fn flood(
+        &self,
+        name: &str,
+        lane: Lane,
+        batch: usize,
+        connections: usize,
+    ) -> Result<Flood> {
+        let (entries, shape) = (self.lane(lane), self.plan.load.corpus.shape);
+        let (queues, mut connections) = self.prepare(lane, batch, connections).await?;
         let before = pool_status(self.endpoint).await?;
-        let (answers, usage) = Usage::of(self.process, drain(&queues, &mut connections)).await?;
+        let sends = Usage::of(self.process, drain(&queues, &mut connections));
+        let ((answers, usage), journal_cpu) = match self.process {
+            Some(process) => process.threads_cpu(writes_journal, sends).await?,
+            None => (sends.await?, None),
+        };
         checked_times(&answers)?;
         let mut grown = 0;
         if let Some((after, before)) = pool_status(self.endpoint).await?.zip(before) {
@@ -181,10 +212,16 @@ impl Trial<'_> {
                 );
             }
         }
-        let mut figures = vec![Figure::rate(name, entries.len(), &usage)];
-        figures.extend(Figure::server_cpu(name, entries.len(), &usage));
-        Ok((figures, grown))
+        let mut speed = Figure::throughput(name, entries.len(), &usage);
+        let journal = format!("{name}: the journal's and sled's CPU each");
+        speed.extend(journal_cpu.map(|cpu| Figure::each(journal, entries.len(), cpu)));
+        Ok(Flood { speed, elapsed: usage.elapsed, pooled: grown })
     }
+}
+
+/// Whether it is one of the threads that txpoold's sends all pass through, however many cores it has.
+fn writes_journal(thread: &str) -> bool {
+    thread == "journal" || thread.starts_with("sled-io-")
 }
 
 /// The least that a durable send can cost: appending the transaction to a file, and syncing it.

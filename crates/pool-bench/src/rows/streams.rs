@@ -10,20 +10,15 @@ use alloy_primitives::map::HashMap;
 use alloy_primitives::{TxHash, hex};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use futures_util::{SinkExt, StreamExt};
 use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use super::Trial;
 use super::sends::{BATCH, Parcel, checked_times, drain};
-use crate::client::{Endpoint, PATIENCE, request, result};
+use crate::client::{Endpoint, PATIENCE, Socket, request, result};
 use crate::corpus::{Entry, Lane};
 use crate::error::{Error, Result, check};
 use crate::process::Usage;
@@ -33,12 +28,7 @@ use crate::verify::{self, Listed};
 /// Once all is sent, notices that are missing after this much silence are lost.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// tungstenite zeroes its whole buffer before each read, which costs much at its default size.
-const READ_BUFFER: usize = 32 * 1024;
-
 const HASH_DIGITS: usize = 64;
-
-type Socket = WebSocketStream<TcpStream>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Notice {
@@ -89,7 +79,7 @@ impl Subscriber {
     /// Reads until it has heard of everything, adding to the count of all that were `delivered`.
     async fn listen(&mut self, index: &Index, delivered: &Cell<usize>) -> Result<()> {
         for _ in 0..self.heard.len() {
-            let text = next_text(&mut self.socket).await?;
+            let text = self.socket.next_text().await?;
             let Some(position) = index.position(&text) else {
                 let start = String::from_utf8_lossy(&text[..text.len().min(300)]);
                 return Err(Error::Wrong(format!("a notice is about nothing we sent: {start}")));
@@ -151,35 +141,18 @@ impl Trial<'_> {
         for (position, text) in subscribers[0].kept.iter().flatten() {
             check_in_full(notice, text, &entries[*position])?;
         }
-        let mut figures = vec![Figure::rate(&name, due, &usage)];
-        figures.extend(Figure::server_cpu(&name, due, &usage));
-        Ok(figures)
+        Ok(Figure::throughput(&name, due, &usage))
     }
 }
 
 async fn subscribe(endpoint: &Endpoint, notice: Notice) -> Result<Socket> {
-    let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
-    let (url, stream) = (endpoint.websocket_url(), endpoint.dial().await?);
-    let (mut socket, _) = client_async_with_config(url, stream, Some(config)).await?;
     let params = match notice {
         Notice::Hash => json!(["newPendingTransactions"]),
         Notice::Full => json!(["newPendingTransactions", true]),
     };
-    let call = request("eth_subscribe", params);
-    socket.send(Message::text(String::from_utf8_lossy(&call).into_owned())).await?;
-    result::<IgnoredAny>(&next_text(&mut socket).await?)?;
+    let mut socket = endpoint.websocket().await?;
+    result::<IgnoredAny>(&socket.exchange(&request("eth_subscribe", params)).await?)?;
     Ok(socket)
-}
-
-async fn next_text(socket: &mut Socket) -> Result<Bytes> {
-    while let Some(message) = socket.next().await {
-        match message? {
-            Message::Text(text) => return Ok(text.into()),
-            Message::Close(Some(frame)) => return Err(Error::Refused(frame.to_string())),
-            _ => {}
-        }
-    }
-    Err(Error::Wrong("the server hung up on a subscriber".into()))
 }
 
 /// Ends when all is `sent` and no more has been `delivered` for [`SILENCE`].

@@ -12,7 +12,7 @@ use test_support::MockNode;
 use super::{Scenario, send_all};
 use crate::corpus::{Entry, Lane};
 use crate::error::{Error, Result};
-use crate::process::{Process, Usage};
+use crate::process::Usage;
 use crate::report::{Figure, Unit, percentile};
 use crate::rows::sends::{Parcel, checked_times, drain};
 
@@ -40,12 +40,10 @@ impl Scenario {
         let nodes = [MockNode::start(&self.corpus.mock_chain()).await];
         let server = self.start_behind(&nodes).await?;
         let process = server.process().ok_or(Error::Interrupted)?;
-        let resident =
-            async |process: Process| process.idle().await.and_then(|()| process.resident_bytes());
 
         // The first loads the KZG set-up.
         send_all(&server.endpoint, &entries[..1]).await?;
-        let before = resident(process).await?;
+        let before = process.settled_bytes().await?;
         let (queue, sending) = ([Parcel::pack(&entries[1..], 1)], Cell::new(true));
         let mut connections = server.endpoint.connect_many(CONNECTIONS).await?;
         let blobs = async {
@@ -69,7 +67,7 @@ impl Scenario {
         let ((answers, usage), mut times) = tokio::try_join!(blobs, plain)?;
         checked_times(&answers)?;
 
-        let grown = resident(process).await? as f64 - before as f64;
+        let grown = process.settled_bytes().await? as f64 - before as f64;
         record(Figure::rate("Blob transactions", answers.len(), &usage));
         record(Figure::new(format!("Memory added by {}", answers.len()), Unit::Bytes, grown));
         for p in [50, 99] {

@@ -90,7 +90,7 @@ impl Scenario {
             self.server.behind([if options.websocket { node.ws_url() } else { node.http_url() }]);
         let mut servers = Vec::new();
         for _ in 0..options.replicas.get() {
-            let server = Server::start(&template, None, "".as_ref(), &self.scratch).await?;
+            let server = Server::start(&template, &self.setup).await?;
             until("readiness", async || server.endpoint.is_ready().await).await?;
             servers.push(server);
         }

@@ -5,18 +5,22 @@ mod catch_up;
 mod fast_chain;
 mod mirror;
 mod soak;
+mod upstream_calls;
 
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
-use test_support::MockNode;
+use alloy_primitives::U64;
+use serde_json::json;
+use test_support::{MockChain, MockNode};
+use tokio::time::{Instant, sleep_until};
 
-use crate::client::{Endpoint, PATIENCE};
+use crate::client::until;
 use crate::corpus::{Corpus, Entry};
 use crate::error::{Error, Result};
 use crate::report::{Figure, Report};
-use crate::rows::sends::{BATCH, Parcel, checked_times, drain};
-use crate::server::{POLL, Server, Template};
+use crate::rows::sends::send_all;
+use crate::server::{Server, Setup, Template};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Situation {
@@ -24,12 +28,15 @@ enum Situation {
     CatchUp,
     /// 100 ms blocks from an upstream 200 ms away, with 20,000 pooled senders
     FastChain,
-    /// An upstream announces 5,000 transactions a second; the server needs --mirror
+    /// An upstream announces 5,000 transactions a second, and then --blocks mine 200 each; the
+    /// server needs --mirror
     Mirror,
     /// 500 blob transactions arrive while a wallet sends plain ones
     Blobs,
     /// Sends, replacements and blocks for --minutes, with memory and disk each minute
     Soak,
+    /// The calls that a send and a block cost the node, for each of --pool-sizes
+    UpstreamCalls,
 }
 
 #[derive(clap::Args)]
@@ -41,9 +48,17 @@ pub(crate) struct Scenario {
     /// How long a soak lasts
     #[arg(long, value_name = "N", default_value = "20")]
     minutes: u64,
-    /// Where the data folder goes; it should be on a real disk
-    #[arg(long, value_name = "DIR", default_value_os_t = std::env::temp_dir())]
-    scratch: PathBuf,
+    /// How many blocks `mirror` and `upstream-calls` make
+    #[arg(long, value_name = "N", default_value = "3")]
+    blocks: NonZeroUsize,
+    /// The time between those blocks
+    #[arg(long, value_name = "MS", default_value_t = 12_000)]
+    slot: u64,
+    /// The numbers of pooled senders at which upstream calls are counted
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "100,100000")]
+    pool_sizes: Vec<NonZeroUsize>,
+    #[command(flatten)]
+    setup: Setup,
     #[command(flatten)]
     fast_chain: fast_chain::Options,
     #[command(flatten)]
@@ -63,31 +78,24 @@ impl Scenario {
             Situation::Mirror => self.mirror(record).await,
             Situation::Blobs => self.blobs(record).await,
             Situation::Soak => self.soak(record).await,
+            Situation::UpstreamCalls => self.upstream_calls(record).await,
         }?;
         Ok(report)
     }
 
     async fn start_behind(&self, nodes: &[MockNode]) -> Result<Server> {
         let template = self.server.behind(nodes.iter().map(MockNode::ws_url));
-        Server::start(&template, None, Path::new(""), &self.scratch).await
+        Server::start(&template, &self.setup).await
     }
-}
 
-async fn send_all<'a>(
-    endpoint: &Endpoint,
-    entries: impl IntoIterator<Item = &'a Entry>,
-) -> Result<()> {
-    let (queue, mut connection) = ([Parcel::pack(entries, BATCH)], [endpoint.connect().await?]);
-    checked_times(&drain(&queue, &mut connection).await?).map(drop)
-}
-
-async fn until(what: &'static str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let started = Instant::now();
-    while !holds().await? {
-        if started.elapsed() > PATIENCE {
-            return Err(Error::Timeout(what));
-        }
-        tokio::time::sleep(POLL).await;
+    /// Mines `block`, and lets a slot pass. Returns how long the server took to apply it.
+    async fn slot(&self, chain: &MockChain, server: &Server, block: &[Entry]) -> Result<Duration> {
+        let head = chain.mine(&block.iter().map(Entry::signed).collect::<Vec<_>>());
+        let mined = Instant::now();
+        let height = async || server.endpoint.call::<U64>("eth_blockNumber", json!([])).await;
+        until("a block", async || Ok(height().await? == U64::from(head.number))).await?;
+        let lag = mined.elapsed();
+        sleep_until(mined + Duration::from_millis(self.slot)).await;
+        Ok(lag)
     }
-    Ok(())
 }
