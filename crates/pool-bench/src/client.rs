@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderValue, Request, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -40,6 +40,7 @@ const READ_BUFFER: usize = 32 * 1024;
 /// An API key's secret.
 #[derive(Clone, Debug)]
 pub(crate) struct Key {
+    pub(crate) secret: String,
     authorization: HeaderValue,
 }
 
@@ -47,7 +48,7 @@ impl FromStr for Key {
     type Err = http::header::InvalidHeaderValue;
 
     fn from_str(secret: &str) -> Result<Self, Self::Err> {
-        Ok(Self { authorization: format!("Bearer {secret}").parse()? })
+        Ok(Self { secret: secret.into(), authorization: format!("Bearer {secret}").parse()? })
     }
 }
 
@@ -83,6 +84,12 @@ impl Endpoint {
             Some(key) => self.headers.insert(AUTHORIZATION, key.authorization.clone()),
             None => self.headers.remove(AUTHORIZATION),
         };
+        self
+    }
+
+    /// The same, but replies may come compressed, and are left so.
+    pub(crate) fn accepting_gzip(mut self) -> Self {
+        self.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         self
     }
 
@@ -222,7 +229,17 @@ pub(crate) async fn until(
 
 /// The body of one call.
 pub(crate) fn request(method: &str, params: Value) -> Bytes {
-    json!({ "jsonrpc": "2.0", "id": 0, "method": method, "params": params }).to_string().into()
+    call(0, method, &params).to_string().into()
+}
+
+/// The body of a batch with a call for each of `params`, whose ids count from 0.
+pub(crate) fn batch(method: &str, params: &[&Value]) -> Bytes {
+    let calls = params.iter().enumerate().map(|(id, params)| call(id, method, params));
+    Value::from_iter(calls).to_string().into()
+}
+
+fn call(id: usize, method: &str, params: &Value) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
 }
 
 /// The result in the reply to one call.

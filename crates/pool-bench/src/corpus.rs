@@ -72,6 +72,10 @@ pub(crate) enum Lane {
     Full,
     /// Only asked about, so they keep their funds.
     Balances,
+    /// Each leaves a gap. They are one page of `txpool_stuck`.
+    Stuck,
+    /// They sign as they go, since how much they send depends on the server's speed.
+    Payments,
 }
 
 /// What is sent. A genesis funds only the corpus of the same flags.
@@ -83,7 +87,7 @@ pub(crate) struct Corpus {
     pub(crate) shape: Shape,
     /// Decides keys, sizes and prices
     #[arg(long, default_value_t = 1)]
-    seed: u64,
+    pub(crate) seed: u64,
     /// How many transactions fill the pool [default: the shape's]
     #[arg(long, value_name = "N")]
     transactions: Option<NonZeroUsize>,
@@ -192,6 +196,8 @@ impl Corpus {
             Lane::Wallet => plain(samples, 1),
             Lane::BeforeContent | Lane::BeforeInspect => plain(WHOLE_READS, WHOLE_READS),
             Lane::Dashboard => plain(samples, samples),
+            Lane::Stuck => plain(0, 100),
+            Lane::Payments => plain(0, samples),
             Lane::Balances => plain(0, 2 * samples),
             Lane::Hashes | Lane::Full => plain(announcements, announcements.div_ceil(10)),
         }

@@ -4,6 +4,7 @@ mod client;
 mod compare;
 mod corpus;
 mod error;
+mod features;
 mod floor;
 mod process;
 mod recovery;
@@ -26,6 +27,7 @@ use crate::client::Endpoint;
 use crate::compare::Contest;
 use crate::corpus::Corpus;
 use crate::error::{Error, Result, cannot};
+use crate::features::Features;
 use crate::process::Process;
 use crate::report::Report;
 use crate::rows::{Load, Plan, Trial};
@@ -56,6 +58,8 @@ enum Command {
     },
     /// Start txpoold behind mock nodes, and put it through one situation
     Scenario(Scenario),
+    /// Start txpoold, fill it, and time its own methods, feed and commands through each interface
+    Features(Features),
     /// Write a genesis, in geth's format, that funds the corpus
     Genesis {
         /// Where to [default: standard output]
@@ -93,9 +97,8 @@ fn main() -> ExitCode {
         Command::Compare { contest, job } => {
             job.run(contest.node.is_some(), async |plan| contest.run(plan).await)
         }
-        Command::Scenario(scenario) => {
-            block_on(Builder::new_current_thread(), scenario.run()).map(|report| print!("{report}"))
-        }
+        Command::Scenario(scenario) => publish(scenario.run(), |_| Ok(())),
+        Command::Features(features) => publish(features.run(), |_| Ok(())),
         Command::Genesis { out: Some(path), corpus } => write_json(&path, &corpus.genesis()),
         Command::Genesis { out: None, corpus } => {
             println!("{:#}", corpus.genesis());
@@ -116,20 +119,28 @@ fn main() -> ExitCode {
 }
 
 impl Job {
-    /// Signs on all cores, measures on one thread, and publishes the results.
+    /// Signs on all cores, and then measures.
     fn run(self, has_node: bool, measure: impl AsyncFnOnce(&Plan) -> Result<Report>) -> Result<()> {
-        if cfg!(debug_assertions) {
-            eprintln!("This is a debug build, which is a slow client: measure with --release.");
-        }
         let plan = Plan::new(self.load, has_node)?;
-        let report = block_on(Builder::new_current_thread(), measure(&plan))?;
-        print!("{report}");
-        if let Some(path) = self.json {
+        publish(measure(&plan), |report| {
             let all = json!({ "load": plan.load, "rows": report.lines(), "faults": report.faults });
-            write_json(&path, &all)?;
-        }
-        if report.faults.is_empty() { Ok(()) } else { Err(Error::Faults(report.faults.len())) }
+            self.json.map_or(Ok(()), |path| write_json(&path, &all))
+        })
     }
+}
+
+/// Measures on one thread, prints the report and lets `save` keep it. Any failed check is an error.
+fn publish(
+    measure: impl Future<Output = Result<Report>>,
+    save: impl FnOnce(&Report) -> Result<()>,
+) -> Result<()> {
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build, which is a slow client: measure with --release.");
+    }
+    let report = block_on(Builder::new_current_thread(), measure)?;
+    print!("{report}");
+    save(&report)?;
+    if report.faults.is_empty() { Ok(()) } else { Err(Error::Faults(report.faults.len())) }
 }
 
 async fn run(plan: &Plan, endpoint: Endpoint, pid: Option<u32>) -> Result<Report> {

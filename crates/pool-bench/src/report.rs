@@ -71,7 +71,11 @@ impl Figure {
     }
 
     pub(crate) fn rate(name: &str, count: usize, usage: &Usage) -> Self {
-        Self::new(name, Unit::PerSecond, count as f64 / usage.elapsed.as_secs_f64()).during(usage)
+        Self::per_second(name, count, usage.elapsed).during(usage)
+    }
+
+    pub(crate) fn per_second(name: &str, count: usize, time: Duration) -> Self {
+        Self::new(name, Unit::PerSecond, count as f64 / time.as_secs_f64())
     }
 
     /// The server's CPU time for each of `count` operations, if its process is known.
@@ -191,7 +195,7 @@ impl fmt::Display for Report {
             let mut cells = values.chain(ratios).map(|cell| cell.unwrap_or_else(|| "-".into()));
             writeln!(out, "| {name} | {unit} | {} |", cells.join(" | "))?;
         }
-        writeln!(out, "\nMedians of the rounds. A ratio over 1 favours the first server.")?;
+        writeln!(out, "\nMedians of the rounds. A ratio over 1 favours the first column.")?;
         writeln!(out, "In brackets: how busy the client's core was.")?;
         self.faults.iter().try_for_each(|fault| writeln!(out, "\n**Failed:** {fault}"))
     }

@@ -87,6 +87,10 @@ impl FromStr for Template {
 }
 
 impl Template {
+    pub(crate) fn program(&self) -> &str {
+        &self.words[0]
+    }
+
     pub(crate) fn wants_upstreams(&self) -> bool {
         self.words.iter().any(|word| word.contains(UPSTREAMS))
     }
@@ -163,6 +167,11 @@ impl Server {
             .map_err(|_| Error::Timeout("the server to stop"))?
             .map_err(cannot("stop the server"))?;
         Ok(())
+    }
+
+    /// They hold from the next start on.
+    pub(crate) fn add_flags<'a>(&mut self, flags: impl IntoIterator<Item = &'a str>) {
+        self.command.args(flags);
     }
 
     /// Starts it again on the same folder, and waits for its first answer. Returns when it was started.

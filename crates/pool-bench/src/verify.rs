@@ -1,4 +1,4 @@
-//! Replies held against the corpus. They are read into borrowed, narrow types and never into a
+//! Replies held against the corpus. Listings are read into borrowed, narrow types and never into a
 //! tree, so that checking a hundred megabytes costs little.
 
 use std::collections::HashMap;
@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use alloy_primitives::{Address, TxHash, U64};
 use itertools::Itertools;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::client::{Reply, result};
 use crate::corpus::{Entry, survivors};
@@ -111,6 +112,23 @@ pub(crate) fn is_shown(shown: Option<&impl Shown>, entry: &Entry) -> Result<()> 
     }
 }
 
+/// `got` is `expected`, but that its objects may have more fields.
+pub(crate) fn holds(got: &Value, expected: &Value) -> Result<()> {
+    match (got, expected) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().try_for_each(|(name, field)| holds(&got[name], field))
+        }
+        (Value::Array(got), Value::Array(items)) if got.len() == items.len() => {
+            got.iter().zip(items).try_for_each(|(got, item)| holds(got, item))
+        }
+        _ if got == expected => Ok(()),
+        _ => {
+            let [expected, got] = [expected, got].map(Value::to_string);
+            Err(Error::Wrong(format!("expected {expected:.300}, got {got:.300}")))
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -118,6 +136,18 @@ mod tests {
     use super::*;
     use crate::corpus::tests::corpus;
     use crate::corpus::{Lane, Shape};
+
+    #[test]
+    fn a_result_may_have_more_fields_than_expected_but_no_more_items() {
+        let expected = json!({ "accounts": [{ "nonce": 1 }] });
+        let passes =
+            |accounts| holds(&json!({ "accounts": accounts, "next": 0 }), &expected).is_ok();
+        assert!(passes(json!([{ "nonce": 1, "local": true }])));
+        assert!(!passes(json!([{ "nonce": 2 }])));
+        assert!(!passes(json!([{}])));
+        assert!(!passes(json!([{ "nonce": 1 }, { "nonce": 1 }])));
+        assert!(!passes(Value::Null));
+    }
 
     #[test]
     fn a_batch_may_be_answered_in_any_order_but_only_whole_and_right() {

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
@@ -21,6 +22,7 @@ pub struct Post {
     pub headers: HeaderMap,
     pub body: String,
     pub was_taken: bool,
+    pub received_at: Instant,
 }
 
 #[derive(Default)]
@@ -63,6 +65,11 @@ impl MockReceiver {
         self.inbox.lock().posts.clone()
     }
 
+    /// The same, and it forgets them.
+    pub fn take_posts(&self) -> Vec<Post> {
+        std::mem::take(&mut self.inbox.lock().posts)
+    }
+
     /// The bodies of the posts that it took.
     pub fn bodies(&self) -> Vec<Value> {
         let taken = self.posts().into_iter().filter(|post| post.was_taken);
@@ -87,7 +94,8 @@ async fn receive(
     let body = String::from_utf8(body.to_bytes().into()).unwrap();
     let mut inbox = inbox.lock();
     let was_taken = !inbox.is_failing;
-    inbox.posts.push(Post { path: head.uri.path().into(), headers: head.headers, body, was_taken });
+    let (path, received_at) = (head.uri.path().into(), Instant::now());
+    inbox.posts.push(Post { path, headers: head.headers, body, was_taken, received_at });
     if was_taken {
         *response.status_mut() = StatusCode::NO_CONTENT;
     }
