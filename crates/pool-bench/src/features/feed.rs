@@ -26,7 +26,7 @@ struct Events {
     events: Vec<Event>,
 }
 
-/// Reads all that is kept, in pages of the default size. Also returns the time of the calls.
+/// Reads all that is kept, which must be some, in default pages. Also returns the time of the calls.
 pub(super) async fn walk(
     caller: &mut Caller<'_>,
     interface: Interface,
@@ -46,8 +46,9 @@ pub(super) async fn walk(
     }
 }
 
-/// Restarts the server with a webhook, which begins at the oldest event kept, and must get `feed`.
-pub(super) async fn webhook(server: &mut Server, feed: &[Event]) -> Result<Figure> {
+/// Restarts the server with a webhook, which begins at the oldest event kept. Returns what it gets,
+/// up to the `last` event, and how fast.
+pub(super) async fn webhook(server: &mut Server, last: &Event) -> Result<(Vec<Event>, Figure)> {
     let receiver = MockReceiver::start().await;
     // Hex digits are base64 too.
     let secret = format!("whsec_{:x}", B256::random());
@@ -56,22 +57,21 @@ pub(super) async fn webhook(server: &mut Server, feed: &[Event]) -> Result<Figur
     server.resume().await?;
 
     // Parsing the posts as they come would hold up the receiver, which shares this thread.
-    let last = feed.last().map_or("", |event| &event.cursor);
     let mut posts = Vec::new();
     until("the webhook's last event", async || {
         posts.extend(receiver.take_posts());
-        Ok(posts.last().is_some_and(|post| post.body.contains(last)))
+        Ok(posts.last().is_some_and(|post| post.body.contains(&last.cursor)))
     })
     .await?;
     let bodies = posts.iter().map(|post| serde_json::from_str(&post.body));
     let bodies: Vec<Events> = bodies.try_collect()?;
-    let delivered = bodies.iter().flat_map(|body| &body.events);
-    check!(delivered.eq(feed), "the webhook did not get the feed's events, once and in order");
 
     // The clock starts at the first post, so that the restart is left out.
     let [first, .., last] = &posts[..] else {
         return Err(Error::Usage("one post is too few to time; raise --transactions".into()));
     };
     let span = last.received_at - first.received_at;
-    Ok(Figure::per_second("Webhook events", feed.len() - bodies[0].events.len(), span))
+    let timed = bodies[1..].iter().map(|body| body.events.len()).sum();
+    let events = bodies.into_iter().flat_map(|body| body.events).collect();
+    Ok((events, Figure::per_second("Webhook events", timed, span)))
 }

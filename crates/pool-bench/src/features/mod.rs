@@ -81,8 +81,7 @@ impl Features {
                 tour.report.fault(&interface.to_string(), format!("{feature}: {error}"));
             }
         }
-        let (events, _) = feed::walk(&mut tour.caller().await?, Interface::Http).await?;
-        tour.record(Interface::Http, [feed::webhook(&mut server, &events).await?]);
+        tour.webhook(&mut server).await?;
         server.kill().await.map(|()| tour.report)
     }
 }
@@ -141,6 +140,16 @@ impl<'a> Tour<'a> {
             );
             self.pool.feed = feed;
         }
+        Ok(())
+    }
+
+    async fn webhook(&mut self, server: &mut Server) -> Result<()> {
+        let walk = async || feed::walk(&mut self.caller().await?, Interface::Http).await;
+        let (before, _) = walk().await?;
+        let (delivered, rate) = feed::webhook(server, &before[before.len() - 1]).await?;
+        // The restart may have trimmed a full feed.
+        check!(delivered == walk().await?.0, "the webhook did not get the feed, once and in order");
+        self.record(Interface::Http, [rate]);
         Ok(())
     }
 
