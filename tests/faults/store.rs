@@ -71,16 +71,19 @@ async fn a_damaged_store_opens_whole_or_is_refused_and_left_as_it_was() {
     let large =
         |nonce| TxEip1559 { gas_limit: 900_000, input: [1; 20_000].into(), ..transfer(nonce) };
     let raws: Vec<_> = (0..30).map(|nonce| sign(&funded(0), large(nonce))).collect();
-    // A batch's commit is large enough for a file of its own.
-    let (batch, singles) = raws.split_at(5);
-    daemon.send_all(batch).await;
-    for raw in singles {
+    let (last, earlier) = raws.split_last().unwrap();
+    for raw in earlier {
         daemon.send(raw).await;
     }
     let hashes: BTreeSet<_> = raws.iter().map(|raw| raw.hash).collect();
-    let setup = daemon.stop().await.start().await.kill().await;
+    let daemon = daemon.stop().await.start().await;
+    // It stays in the open group.
+    daemon.send(last).await;
+    let setup = daemon.kill().await;
     let (sound, mut rng, mut refusals) = (contents(&setup), Rng::with_seed(1), 0);
-    let journal = sound.iter().filter(|(path, _)| path.starts_with(setup.datadir().join("pool")));
+    let store = setup.datadir().join("pool");
+    let journal =
+        sound.iter().filter(|(path, bytes)| path.starts_with(&store) && !bytes.is_empty());
     for ((path, bytes), damage) in journal.flat_map(|file| (0..8).map(move |damage| (file, damage)))
     {
         fs::remove_dir_all(setup.datadir()).unwrap();

@@ -376,3 +376,39 @@ async fn a_winner_that_no_node_shows_is_asked_for_until_one_does() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_batch_answers_like_its_calls_one_by_one_and_shares_their_sync() {
+    let with_terms = |raw: Raw, mut terms: Value| {
+        terms["raw"] = json!(raw.bytes);
+        ("txpool_send", json!([terms]))
+    };
+    let plain = |raw: Raw| ("eth_sendRawTransaction", json!([raw.bytes]));
+    let calls = [
+        with_terms(pay(0, 1, 100), json!({ "reference": "a", "bumps": [pay(0, 1, 200).bytes] })),
+        with_terms(pay(1, 1, 100), json!({ "reference": "a" })),
+        plain(pay(1, 2, 100)),
+        with_terms(pay(1, 2, 100), json!({ "bumps": [pay(1, 2, 200).bytes] })),
+        with_terms(pay(1, 3, 200), json!({ "reference": "b", "replace": false })),
+        with_terms(pay(2, 4, 100), json!({ "bumps": [pay(2, 5, 200).bytes] })),
+        with_terms(pay(2, 4, 100), json!({ "reference": "" })),
+        ("txpool_send", json!([{ "raw": "0x02" }])),
+        with_terms(pay(2, 4, 100), json!({ "reference": "b" })),
+        with_terms(pay(2, 4, 100), json!({ "reference": "c", "replace": false })),
+    ];
+    let (alone, batched) = (Daemon::start(&[]).await, Daemon::start(&[]).await);
+    let mut expected = Vec::new();
+    for (method, params) in calls.clone() {
+        expected.push(alone.try_call(method, params).await);
+    }
+    assert_eq!(expected.iter().flatten().count(), 4);
+    assert_eq!(batched.batch(calls.clone()).await, expected);
+    let (_chain, _node, relayed) = behind_a_node().await;
+    assert_eq!(relayed.batch(calls).await, expected);
+
+    let syncs = async || batched.metric("txpool_journal_sync_seconds_count").await.unwrap();
+    let before = syncs().await;
+    let named = |nonce| with_terms(pay(nonce, 1, 100), json!({ "reference": format!("{nonce}") }));
+    assert!(batched.batch((3..53).map(named)).await.iter().all(Result::is_ok));
+    assert!(syncs().await - before < 5.0);
+}

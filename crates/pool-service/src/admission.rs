@@ -33,9 +33,17 @@ pub(crate) type SendResult = Result<TxHash, Rejected>;
 
 /// A transaction that has passed every check that needs no account.
 pub(crate) struct Candidate {
-    pub(crate) tx: Arc<Tx>,
+    tx: Arc<Tx>,
     /// Until its proofs are verified.
-    pub(crate) sidecar: Option<Box<Sidecar>>,
+    sidecar: Option<Box<Sidecar>>,
+    /// What the client asks of it, if that is more than to be pooled.
+    demands: Option<Arc<Demands>>,
+}
+
+impl Candidate {
+    pub(crate) fn new(tx: Tx, sidecar: Option<Sidecar>) -> Self {
+        Self { tx: Arc::new(tx), sidecar: sidecar.map(Box::new), demands: None }
+    }
 }
 
 /// Where a candidate has ended up.
@@ -111,8 +119,6 @@ pub(crate) struct Admission {
     /// Whether its senders become local, whatever the pool's settings say.
     pub(crate) makes_local: bool,
     candidates: Vec<Result<Candidate, Rejected>>,
-    /// What the client asks of its one candidate, if it is more than to be pooled.
-    demands: Option<Arc<Demands>>,
     placed: Vec<Placed>,
     /// How many of the candidates are to be placed for now.
     end: usize,
@@ -135,7 +141,6 @@ impl Admission {
             makes_local: false,
             placed: Vec::with_capacity(candidates.len()),
             candidates,
-            demands: None,
             end: 0,
             reading: None,
             reads: 0,
@@ -156,17 +161,22 @@ impl Admission {
         self.second_look = if looks { SecondLook::NotTaken } else { SecondLook::Done };
     }
 
-    /// The next candidate, unless it has failed its checks.
-    pub(crate) fn next_tx(&self) -> Option<Arc<Tx>> {
-        Some(self.candidates.get(self.placed.len())?.as_ref().ok()?.tx.clone())
+    /// The candidate at `place`, unless it has failed its checks.
+    pub(crate) fn tx(&self, place: usize) -> Option<Arc<Tx>> {
+        Some(self.candidates.get(place)?.as_ref().ok()?.tx.clone())
     }
 
-    /// Gives the next candidate its bumps and the client's demands, or fails it for them.
-    pub(crate) fn set_terms(&mut self, terms: Result<(Arc<Tx>, Demands), SendError>) {
-        let Some(next) = self.candidates.get_mut(self.placed.len()) else { return };
+    /// Whether one of the candidates before `place` has this `hash`.
+    pub(crate) fn comes_before(&self, hash: &TxHash, place: usize) -> bool {
+        self.candidates[..place].iter().flatten().any(|earlier| earlier.tx.hash() == *hash)
+    }
+
+    /// Gives a candidate its bumps and the client's demands, or fails it for them.
+    pub(crate) fn set_terms(&mut self, place: usize, terms: Result<(Arc<Tx>, Demands), SendError>) {
+        let Some(next) = self.candidates.get_mut(place) else { return };
         let Ok(candidate) = next else { return };
         match terms {
-            Ok((tx, demands)) => (candidate.tx, self.demands) = (tx, Some(demands.into())),
+            Ok((tx, demands)) => (candidate.tx, candidate.demands) = (tx, Some(demands.into())),
             Err(error) => *next = Err(Rejected::of(candidate.tx.hash(), error)),
         }
     }
@@ -194,9 +204,9 @@ impl Admission {
             let placed = match next {
                 None => return Need::Nothing,
                 Some(Err(rejected)) => Placed::Done(Err(rejected.clone())),
-                Some(Ok(Candidate { tx, .. })) => {
-                    let (tx, hash) = (tx.clone(), tx.hash());
-                    match self.place(tx, state, conditions) {
+                Some(Ok(Candidate { tx, demands, .. })) => {
+                    let hash = tx.hash();
+                    match self.place(tx.clone(), demands.clone(), state, conditions) {
                         Ok(placed) => placed,
                         Err(Stop::Needs(need)) => return need,
                         Err(Stop::Fails(error)) => Placed::Done(Err(Rejected::of(hash, error))),
@@ -242,6 +252,7 @@ impl Admission {
     fn place(
         &mut self,
         tx: Arc<Tx>,
+        demands: Option<Arc<Demands>>,
         state: &mut State,
         conditions: &Conditions,
     ) -> Result<Placed, Stop> {
@@ -264,7 +275,6 @@ impl Admission {
         let via = Via { origin: self.origin, makes_local: self.makes_local };
         let local = state.pool.will_be_local(&key.sender, via);
         let is_shared = conditions.is_clustered && local && self.origin == Origin::Rpc;
-        let demands = self.demands.clone();
         if conditions.is_clustered && !local && demands.iter().any(|it| it.reference.is_some()) {
             return Err(Refusal::ReferenceNotLocal.into());
         }

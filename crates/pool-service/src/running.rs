@@ -87,7 +87,7 @@ impl Running {
             None => first_position(updates).await?,
         };
         let feed = FeedLog::new(std::mem::take(&mut replayed.feed), config.history);
-        let size = LogSize { next_group: replayed.groups.end, bytes: replayed.bytes };
+        let size = LogSize { open_group: replayed.groups.end, bytes: replayed.bytes };
         let (journal, compactor) =
             (Journal::new(store, size, feed), Compactor::new(replayed.groups.start));
         let build = move |store: &Store| {

@@ -159,7 +159,7 @@ pub(crate) async fn admit_mirrored(context: &Context, seen: Vec<Signed>) {
     let candidates = on_all_cores(seen, move |signed| {
         let hash = *signed.tx_hash();
         let tx = rules.validate(signed).map_err(|refusal| Rejected::of(hash, refusal))?;
-        Ok(Candidate { tx: Arc::new(tx.received(received_at)), sidecar: None })
+        Ok(Candidate::new(tx.received(received_at), None))
     });
     let mut admission = Admission::new(Origin::Mirror, candidates.await);
     admit(context, &mut admission, count).await;
@@ -373,7 +373,7 @@ fn check(
         Ok(tx)
     };
     let tx = validate().map_err(|refusal: Refusal| Rejected::of(hash, refusal))?;
-    Ok(Candidate { tx: Arc::new(tx.received(received_at)), sidecar: sidecar.map(Box::new) })
+    Ok(Candidate::new(tx.received(received_at), sidecar))
 }
 
 /// Maps `items` in parallel, off the threads that serve requests.

@@ -14,7 +14,8 @@ use std::sync::Arc;
 
 use crate::error::DiskError;
 use crate::files::{self, sync_path};
-use crate::values;
+use crate::tail;
+use crate::values::{self, Writer};
 use crate::witness::Witness;
 
 /// sled moves a page larger than a quarter of a segment to `blobs/`. A page holds about 16 values.
@@ -33,6 +34,9 @@ pub(crate) struct Database {
     db: Option<sled::Db>,
     /// Our own handle to sled's log file, to sync it.
     pub(crate) log: Arc<File>,
+    /// `None` until the first commit that has one.
+    pub(crate) tail: Option<Writer>,
+    /// As it was opened.
     pub(crate) last_commit: u64,
     /// Whether this is a temporary copy, to which nothing may be committed.
     pub(crate) is_copy: bool,
@@ -46,7 +50,7 @@ impl Database {
         }
         // A disk with no room for the backup may still have enough to run on.
         let writable = files::check_writable(folder).map_err(DiskError::io(folder));
-        match writable.and_then(|()| Self::open_in_place(folder, witness)) {
+        match writable.and_then(|()| Self::open_in_place(folder, witness, u64::MAX)) {
             Err(error) if error.is_disk_full() => Self::open_copy(folder, witness),
             opened => opened,
         }
@@ -60,7 +64,7 @@ impl Database {
                 return Ok(None);
             }
             let restore = || files::restore(&backup, folder).map_err(DiskError::io(folder));
-            match Self::open_in_place(folder, witness) {
+            match Self::open_in_place(folder, witness, u64::MAX) {
                 Err(error @ DiskError::Damaged { .. }) => restore().and(Err(error)),
                 Err(error) if error.is_disk_full() => restore().map(|()| None),
                 opened => opened.map(Some),
@@ -73,14 +77,22 @@ impl Database {
         opened
     }
 
-    pub(crate) fn open_in_place(folder: &Path, witness: &Witness) -> Result<Self, DiskError> {
+    /// Leaves out the commits of the tail that are numbered above `at_most`.
+    pub(crate) fn open_in_place(
+        folder: &Path,
+        witness: &Witness,
+        at_most: u64,
+    ) -> Result<Self, DiskError> {
         // After a kill, the log's end may be only in the page cache, and sled will build on it.
         if folder.join("db").exists() {
             sync_path(&folder.join("db")).map_err(DiskError::io(folder))?;
         }
-        let database = Self::open_sled(folder, folder, witness)?;
-        values::tidy(database.db(), folder)?;
-        files::sync_names(folder).map_err(DiskError::io(folder))?;
+        let database = Self::open_sled(folder, folder, witness, at_most)?;
+        let listed = values::listed(database.db(), folder)?.into_iter();
+        values::tidy(folder, listed.chain(database.tail.as_ref().map(|tail| tail.value)))
+            .and_then(|()| database.tail.iter().try_for_each(|tail| tail.file.sync_data()))
+            .and_then(|()| files::sync_names(folder))
+            .map_err(DiskError::io(folder))?;
         Ok(database)
     }
 
@@ -94,7 +106,7 @@ impl Database {
             if files::copy(folder, copy.path()).is_err() {
                 continue;
             }
-            match Self::open_sled(copy.path(), folder, witness) {
+            match Self::open_sled(copy.path(), folder, witness, u64::MAX) {
                 Err(error) if error.is_disk_full() => {}
                 opened => return opened,
             }
@@ -103,7 +115,12 @@ impl Database {
     }
 
     /// Opens the files in `folder`, which is the store at `original` or a copy of it.
-    fn open_sled(folder: &Path, original: &Path, witness: &Witness) -> Result<Self, DiskError> {
+    fn open_sled(
+        folder: &Path,
+        original: &Path,
+        witness: &Witness,
+        at_most: u64,
+    ) -> Result<Self, DiskError> {
         let damaged = |cause: String| DiskError::Damaged { path: original.into(), cause };
         files::remove_unfinished_snapshots(folder).map_err(DiskError::io(folder))?;
         let config = sled::Config::new().path(folder).segment_size(SEGMENT_SIZE);
@@ -112,16 +129,22 @@ impl Database {
         let (last, db) = catch_unwind(AssertUnwindSafe(open))
             .map_err(|_| damaged("it cannot be read".into()))?
             .map_err(|error| DiskError::from_sled(original, error))?;
-        let last_commit =
+        let mut last_commit =
             last.and_then(|last| last.first_chunk().copied()).map_or(0, u64::from_be_bytes);
         let log = File::open(folder.join("db")).map_err(DiskError::io(folder))?.into();
-        let database = Self { db: Some(db), log, last_commit, is_copy: folder != original };
+        let tail = tail::recover(&db, original, &mut last_commit, at_most);
+        let is_copy = folder != original;
+        // Built before any error is passed on, since it knows how to close sled.
+        let mut database = Self { db: Some(db), log, tail: None, last_commit, is_copy };
+        database.tail = tail?;
 
         let witnessed = witness.last_commit();
         if last_commit < witnessed {
             return Err(damaged(format!("it ends at commit {last_commit} of {witnessed}")));
         }
-        values::verify(database.db(), original)?;
+        for file in values::listed(database.db(), original)? {
+            file.read(original)?.ok_or_else(|| file.missing(original))?;
+        }
         Ok(database)
     }
 
@@ -129,14 +152,16 @@ impl Database {
         self.db.as_ref().expect("it is taken only by drop")
     }
 
-    /// Closes it, and drops its log from the page cache. Linux marks pages as clean after it fails
+    /// Closes it, and drops its log and its tail from the page cache. Linux marks pages as clean after it fails
     /// to write them, so the cache would show a log that the disk does not have, and later commits
     /// would build on that.
     pub(crate) fn close_after_failure(mut self) {
         self.close();
-        let _ = self.log.sync_data();
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&*self.log, 0, None, rustix::fs::Advice::DontNeed);
+        for file in self.tail.iter().map(|tail| &tail.file).chain([&self.log]) {
+            let _ = file.sync_data();
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&**file, 0, None, rustix::fs::Advice::DontNeed);
+        }
     }
 
     /// sled panics if its last sync fails.

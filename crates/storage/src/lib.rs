@@ -4,7 +4,7 @@
 //! drive's cache, and nothing ever syncs `conf`, the files in `blobs/` or a folder. So a commit ends
 //! with our own `fdatasync` of the log file, and values are split into pieces so small that sled
 //! moves no page to `blobs/`, where its recovery would silently skip a lost one. Large values can go to
-//! files of our own instead: see [`Disk::insert_large`].
+//! files of our own instead, and so can a log: see [`Disk::insert_large`] and [`Disk::commit_with_tail`].
 //!
 //! A store that cannot be written, since a commit failed or it was opened on a full disk, still serves
 //! reads. Each [`Disk::begin`] then checks whether the disk works again, and if so reopens the store.
@@ -12,15 +12,16 @@
 mod database;
 mod error;
 mod files;
+mod tail;
 mod values;
 mod witness;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::ops::RangeBounds;
+use std::ops::{RangeBounds, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{fs, io};
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -29,7 +30,7 @@ use parking_lot::Mutex;
 use crate::database::{COMMIT_KEY, Database};
 pub use crate::error::DiskError;
 pub use crate::files::sync_path;
-use crate::values::ValueFile;
+use crate::values::{NO_COMMIT, ValueFile, Writer};
 use crate::witness::Witness;
 
 /// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
@@ -45,14 +46,12 @@ const LABEL_KEY: &[u8] = b"\0label";
 /// Writes that take effect together or not at all.
 #[derive(Default)]
 pub struct Batch {
-    writes: Writes,
-    files_written: u32,
+    /// `None` deletes a key.
+    writes: BTreeMap<Vec<u8>, Option<sled::IVec>>,
+    has_new_files: bool,
     /// To be deleted once it is committed.
     files_dropped: Vec<ValueFile>,
 }
-
-/// `None` deletes a key.
-type Writes = BTreeMap<Vec<u8>, Option<sled::IVec>>;
 
 impl Batch {
     /// Stores `value` under a `key` that is not in use. Keys that share their first byte must have
@@ -63,25 +62,11 @@ impl Batch {
             self.writes.insert([key, &index.to_be_bytes()].concat(), Some(piece.into()));
         }
     }
-}
 
-/// Writes `writes` to `db` as the commit numbered `number`.
-fn apply(writes: Writes, db: &sled::Db, number: u64) -> sled::Result<()> {
-    // A batch costs sled a second disk write, and a single insert is atomic without one. sled
-    // recovers a prefix of its log, so the number cannot survive a crash without the value.
-    if let (1, Some((key, Some(value)))) = (writes.len(), writes.first_key_value()) {
-        db.insert(key, value)?;
-        return db.insert(COMMIT_KEY, &number.to_be_bytes()).map(drop);
+    fn insert_file(&mut self, key: &[u8], file: ValueFile) {
+        self.writes.insert([key, &IN_A_FILE].concat(), Some(file.to_bytes().into()));
+        self.writes.insert(file.list_key(), Some(sled::IVec::default()));
     }
-    let mut batch = sled::Batch::default();
-    batch.insert(COMMIT_KEY, &number.to_be_bytes());
-    for (key, value) in writes {
-        match value {
-            Some(value) => batch.insert(key, value),
-            None => batch.remove(key),
-        }
-    }
-    db.apply_batch(batch)
 }
 
 /// An open store. One thread at a time should write to it.
@@ -91,6 +76,8 @@ pub struct Disk {
     /// False while `database` is a copy, and after a failed commit, whose error sled keeps returning
     /// until it is reopened.
     is_writable: AtomicBool,
+    /// The number of the last commit that is known to hold.
+    last_commit: AtomicU64,
     witness: Witness,
     path: PathBuf,
 }
@@ -102,7 +89,14 @@ impl Disk {
         let witness = Witness::lock(path)?;
         let database = Database::open(path, &witness)?;
         let is_writable = AtomicBool::new(!database.is_copy);
-        Ok(Self { database: Mutex::new(Some(database)), is_writable, witness, path: path.into() })
+        let last_commit = AtomicU64::new(database.last_commit);
+        Ok(Self {
+            database: Mutex::new(Some(database)),
+            is_writable,
+            last_commit,
+            witness,
+            path: path.into(),
+        })
     }
 
     /// False from a failed commit, or an open on a full disk, until a [`Self::begin`] succeeds.
@@ -127,7 +121,9 @@ impl Disk {
         if let Some(failed) = database.take_if(|database| !database.is_copy) {
             failed.close_after_failure();
         }
-        *database = Some(Database::open_in_place(&self.path, &self.witness)?);
+        let known = self.last_commit.load(Relaxed);
+        let reopened = database.insert(Database::open_in_place(&self.path, &self.witness, known)?);
+        self.last_commit.store(reopened.last_commit, Relaxed);
         self.is_writable.store(true, Relaxed);
         Ok(())
     }
@@ -180,20 +176,47 @@ impl Disk {
 
     /// Applies `batch`, and returns once a sync covers it. After an error its outcome is unknown.
     pub fn commit(&self, batch: Batch) -> Result<(), DiskError> {
-        let (db, log, number) = self.with_database(|database| {
-            database.last_commit += 1;
-            (database.db().clone(), database.log.clone(), database.last_commit)
-        })?;
-        let written = apply(batch.writes, &db, number).and_then(|()| db.flush());
-        let synced =
-            written.map_err(|error| DiskError::from_sled(&self.path, error)).and_then(|_| {
-                log.sync_data()
-                    .and_then(|()| self.witness.record(number))
-                    .map_err(DiskError::io(&self.path))
-            });
-        synced.inspect_err(|_| self.is_writable.store(false, Relaxed))?;
+        let tail = self.with_database(|database| database.tail.clone())?;
+        assert!(tail.as_ref().is_none_or(|it| it.value.len == 0), "use `commit_with_tail`");
+        self.commit_to_sled(batch, tail)
+    }
+
+    fn commit_to_sled(&self, batch: Batch, next_tail: Option<Writer>) -> Result<(), DiskError> {
+        let (db, log) = self.with_database(|it| (it.db().clone(), it.log.clone()))?;
+        let (number, mut writes) = (self.last_commit.load(Relaxed) + 1, sled::Batch::default());
+        writes.insert(COMMIT_KEY, &number.to_be_bytes());
+        for (key, value) in batch.writes {
+            match value {
+                Some(value) => writes.insert(key, value),
+                None => writes.remove(key),
+            }
+        }
+        if batch.has_new_files {
+            self.written(values::sync_names(&self.path))?;
+        }
+        let flushed = db.apply_batch(writes).and_then(|()| db.flush());
+        flushed.map_err(|error| self.fail(DiskError::from_sled(&self.path, error)))?;
+        self.written(log.sync_data())?;
+        self.note_commit(number, next_tail)?;
         batch.files_dropped.into_iter().for_each(|file| file.delete(&self.path));
         Ok(())
+    }
+
+    /// Takes note that a sync covers the commit `number`, which leaves this `tail`.
+    fn note_commit(&self, number: u64, tail: Option<Writer>) -> Result<(), DiskError> {
+        self.written(self.witness.record(number))?;
+        self.last_commit.store(number, Relaxed);
+        self.with_database(|database| database.tail = tail)
+    }
+
+    /// Passes on the result of a write. After a failed one the store has to be opened again.
+    fn written<T>(&self, result: io::Result<T>) -> Result<T, DiskError> {
+        result.map_err(|error| self.fail(DiskError::io(&self.path)(error)))
+    }
+
+    fn fail(&self, error: DiskError) -> DiskError {
+        self.is_writable.store(false, Relaxed);
+        error
     }
 
     /// Like [`Batch::insert`], but a large value is written once, to a file of its own. That costs syncs
@@ -206,33 +229,18 @@ impl Disk {
     ) -> Result<(), DiskError> {
         if value.len() < FILE_FROM {
             batch.insert(key, value);
-            return Ok(());
+        } else if !self.contains(key)? {
+            // Else this is the retry of a commit that failed, and was written all the same.
+            let file = self.written(Writer::create(&self.path))?;
+            batch.insert_file(key, self.written(file.append(NO_COMMIT, value))?.value);
+            batch.has_new_files = true;
         }
-        let commit = self.with_database(|database| database.last_commit + 1)?;
-        let file = ValueFile::write(&self.path, commit, batch.files_written, value)
-            .inspect_err(|_| self.is_writable.store(false, Relaxed))
-            .map_err(DiskError::io(&self.path))?;
-        batch.files_written += 1;
-        batch.writes.insert(file.list_key(), Some(sled::IVec::default()));
-        let key = [key, &IN_A_FILE].concat();
-        // A commit that failed may have been written all the same, and this is then its retry.
-        if let Some(name) = self.stored(&key)? {
-            self.drop_file(batch, &name)?;
-        }
-        batch.writes.insert(key, Some(file.to_bytes().into()));
         Ok(())
     }
 
-    fn drop_file(&self, batch: &mut Batch, name: &[u8]) -> Result<(), DiskError> {
-        let file = ValueFile::from_bytes(name, &self.path)?;
-        batch.writes.insert(file.list_key(), None);
-        batch.files_dropped.push(file);
-        Ok(())
-    }
-
-    fn stored(&self, key: &[u8]) -> Result<Option<sled::IVec>, DiskError> {
-        let found = self.with_database(|database| database.db().get(key))?;
-        found.map_err(|error| DiskError::from_sled(&self.path, error))
+    fn contains(&self, key: &[u8]) -> Result<bool, DiskError> {
+        let first = self.with_database(|database| database.db().range(pieces_of(key)))?.next();
+        Ok(first.transpose().map_err(|error| DiskError::from_sled(&self.path, error))?.is_some())
     }
 
     /// Makes `batch` delete the keys in `range`, whether they are stored or it has inserted them.
@@ -248,7 +256,9 @@ impl Disk {
         for entry in self.with_database(|database| database.db().range(range))?.chain(inserted) {
             let (key, value) = entry.map_err(|error| DiskError::from_sled(&self.path, error))?;
             if key.ends_with(&IN_A_FILE) {
-                self.drop_file(batch, &value)?;
+                let file = ValueFile::from_bytes(&value, &self.path)?;
+                batch.writes.insert(file.list_key(), None);
+                batch.files_dropped.push(file);
             }
             batch.writes.insert(key.to_vec(), None);
         }
@@ -257,8 +267,7 @@ impl Disk {
 
     /// The value of `key`.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
-        let last_piece = [key, &IN_A_FILE].concat();
-        Ok(self.range(key..=&last_piece[..]).next().transpose()?.map(|(_, value)| value))
+        Ok(self.range(pieces_of(key)).next().transpose()?.map(|(_, value)| value))
     }
 
     /// The keys in `range` with their values, in order.
@@ -283,7 +292,7 @@ impl Disk {
                     match file.read(&self.path)? {
                         Some(value) => return Ok(Some((own_key.into(), value))),
                         // A commit has deleted it since the scan began.
-                        None if self.stored(&piece_key)?.is_none() => continue,
+                        None if !self.contains(own_key)? => continue,
                         None => return Err(file.missing(&self.path)),
                     }
                 }
@@ -306,6 +315,11 @@ impl Disk {
             cause: cause.to_string(),
         })
     }
+}
+
+/// The keys in sled that the value of `key` can have.
+fn pieces_of(key: &[u8]) -> RangeInclusive<Vec<u8>> {
+    key.to_vec()..=[key, &IN_A_FILE].concat()
 }
 
 impl Drop for Disk {

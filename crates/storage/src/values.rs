@@ -1,15 +1,22 @@
-//! Large values, each in a file of its own.
+//! Values in files of their own, beside sled.
 //!
 //! sled writes a value three times, as its page grows and then splits, and keeps pages in memory. So
 //! for a large value it is given only the name of a file. That file is synced before the commit that
 //! names it, and deleted after the commit that drops the name. A crash in between leaves a file
 //! without a name, which the next open deletes.
+//!
+//! A file is a run of frames, whose payloads together are the value. Each frame has a header: a
+//! checksum, the payload's length, and the number of the commit that the frame is, if it is one.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -19,34 +26,68 @@ use crate::files::sync_path;
 const FOLDER: &str = "values";
 /// Each file in use is also listed under this prefix, so that an open finds them without a full scan.
 const LIST_PREFIX: &[u8] = b"\0value";
+/// The number of a frame that counts only once sled names its file.
+pub(crate) const NO_COMMIT: u64 = 0;
 
-/// The name of a value's file. No two commits that hold share a number, so no file in use is rewritten.
+/// A file, and how much of it is the value. Anything may follow that.
 #[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub(crate) struct ValueFile {
-    commit: u64,
-    index: u32,
+    /// Random, and part of each checksum, so that no client's bytes can pass for a frame.
+    id: u64,
+    pub(crate) len: u64,
+}
+
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Header {
     checksum: u32,
+    len: u32,
+    commit: u64,
+}
+
+const HEADER_LEN: usize = 16;
+
+/// A whole frame, and where its payload lies in its file.
+pub(crate) struct Frame {
+    pub(crate) commit: u64,
+    pub(crate) payload: Range<usize>,
 }
 
 impl ValueFile {
-    /// Writes and syncs the file for the value numbered `index` of `commit`, in the store at `store`.
-    pub(crate) fn write(store: &Path, commit: u64, index: u32, value: &[u8]) -> io::Result<Self> {
-        let name = Self { commit, index, checksum: crc32fast::hash(value) };
-        let mut file = File::create(name.path(store))?;
-        let written = file.write_all(value).and_then(|()| file.sync_data());
-        // On a full disk, a part of it could take the room that recovery waits for.
-        written.inspect_err(|_| name.delete(store))?;
-        sync_path(&store.join(FOLDER)).map(|()| name)
+    /// All of the file's bytes, or `None` if it is gone.
+    pub(crate) fn bytes(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
+        match fs::read(self.path(store)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(DiskError::io(&self.path(store))),
+        }
+    }
+
+    /// The frames in its `bytes`, up to the first that is not whole.
+    pub(crate) fn frames(self, bytes: &[u8]) -> impl Iterator<Item = Frame> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let Header { checksum, len, commit } = Header::deserialize(&mut &bytes[end..]).ok()?;
+            let payload = end + HEADER_LEN..end + HEADER_LEN + len as usize;
+            let is_whole = self.checksum(commit, bytes.get(payload.clone())?) == checksum;
+            end = payload.end;
+            is_whole.then_some(Frame { commit, payload })
+        })
     }
 
     /// The value, or `None` if its file is gone.
     pub(crate) fn read(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
-        match fs::read(self.path(store)) {
-            Ok(value) if crc32fast::hash(&value) == self.checksum => Ok(Some(value)),
-            Ok(_) => Err(self.damaged(store, "fails its checksum")),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(DiskError::io(&self.path(store))(error)),
+        let Some(mut bytes) = self.bytes(store)? else { return Ok(None) };
+        bytes.truncate(self.len as usize);
+        let payloads: Vec<_> = self.frames(&bytes).map(|frame| frame.payload).collect();
+        if payloads.last().map_or(0, |last| last.end) as u64 != self.len {
+            return Err(self.damaged(store, "fails its checksum"));
         }
+        let mut len = 0;
+        for payload in payloads {
+            bytes.copy_within(payload.clone(), len);
+            len += payload.len();
+        }
+        bytes.truncate(len);
+        Ok(Some(bytes))
     }
 
     /// A file that cannot be deleted now is deleted by the next open.
@@ -65,6 +106,11 @@ impl ValueFile {
         }
     }
 
+    /// The same file, with the value ending at `len`.
+    pub(crate) const fn up_to(self, len: u64) -> Self {
+        Self { len, ..self }
+    }
+
     pub(crate) fn to_bytes(self) -> Vec<u8> {
         borsh::to_vec(&self).expect("writing to memory")
     }
@@ -79,8 +125,15 @@ impl ValueFile {
         [LIST_PREFIX, &self.to_bytes()].concat()
     }
 
+    fn checksum(self, commit: u64, payload: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update([self.id, commit, payload.len() as u64].map(u64::to_le_bytes).as_flattened());
+        hasher.update(payload);
+        hasher.finalize()
+    }
+
     fn name(self) -> String {
-        format!("{}-{}-{:08x}", self.commit, self.index, self.checksum)
+        format!("{:016x}", self.id)
     }
 
     fn path(self, store: &Path) -> PathBuf {
@@ -88,7 +141,49 @@ impl ValueFile {
     }
 }
 
-fn in_use(db: &sled::Db, store: &Path) -> Result<Vec<ValueFile>, DiskError> {
+/// A value's file that is being written.
+#[derive(Clone)]
+pub(crate) struct Writer {
+    pub(crate) file: Arc<File>,
+    /// What has been written and synced.
+    pub(crate) value: ValueFile,
+}
+
+impl Writer {
+    /// A new, empty file. Its name is durable only after [`sync_names`].
+    pub(crate) fn create(store: &Path) -> io::Result<Self> {
+        let value = ValueFile { id: RandomState::new().hash_one(()), len: 0 };
+        Ok(Self { file: File::create_new(value.path(store))?.into(), value })
+    }
+
+    /// Goes on at the end of `value`, over whatever follows it.
+    pub(crate) fn open(value: ValueFile, store: &Path) -> io::Result<Self> {
+        Ok(Self {
+            file: File::options().read(true).write(true).open(value.path(store))?.into(),
+            value,
+        })
+    }
+
+    /// Adds one frame, and syncs it.
+    pub(crate) fn append(self, commit: u64, payload: &[u8]) -> io::Result<Self> {
+        let Self { file, value } = self;
+        let len = u32::try_from(payload.len()).map_err(io::Error::other)?;
+        let header = Header { checksum: value.checksum(commit, payload), len, commit };
+        let start = value.len + HEADER_LEN as u64;
+        file.write_all_at(&borsh::to_vec(&header)?, value.len)?;
+        file.write_all_at(payload, start)?;
+        file.sync_data()?;
+        Ok(Self { file, value: value.up_to(start + u64::from(len)) })
+    }
+}
+
+/// Makes the names of new files durable.
+pub(crate) fn sync_names(store: &Path) -> io::Result<()> {
+    sync_path(&store.join(FOLDER))
+}
+
+/// The files that are the values of keys in `db`.
+pub(crate) fn listed(db: &sled::Db, store: &Path) -> Result<Vec<ValueFile>, DiskError> {
     let parse = |key: sled::Result<sled::IVec>| {
         let key = key.map_err(|error| DiskError::from_sled(store, error))?;
         ValueFile::from_bytes(&key[LIST_PREFIX.len()..], store)
@@ -96,25 +191,16 @@ fn in_use(db: &sled::Db, store: &Path) -> Result<Vec<ValueFile>, DiskError> {
     db.scan_prefix(LIST_PREFIX).keys().map(parse).collect()
 }
 
-/// Fails unless every file that `db` names is whole.
-pub(crate) fn verify(db: &sled::Db, store: &Path) -> Result<(), DiskError> {
-    let check = |file: ValueFile| file.read(store)?.map(drop).ok_or_else(|| file.missing(store));
-    in_use(db, store)?.into_iter().try_for_each(check)
-}
-
-/// Makes the folder for the files, and deletes those in it that `db` does not name.
-pub(crate) fn tidy(db: &sled::Db, store: &Path) -> Result<(), DiskError> {
-    let names: HashSet<OsString> = in_use(db, store)?.iter().map(|it| it.name().into()).collect();
+/// Makes the folder for the files, and deletes those in it that are not `in_use`.
+pub(crate) fn tidy(store: &Path, in_use: impl Iterator<Item = ValueFile>) -> io::Result<()> {
+    let names: HashSet<OsString> = in_use.map(|file| file.name().into()).collect();
     let folder = store.join(FOLDER);
-    let tidy = || {
-        fs::create_dir_all(&folder)?;
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if !names.contains(&entry.file_name()) && entry.file_type()?.is_file() {
-                fs::remove_file(entry.path())?;
-            }
+    fs::create_dir_all(&folder)?;
+    for entry in fs::read_dir(&folder)? {
+        let entry = entry?;
+        if !names.contains(&entry.file_name()) && entry.file_type()?.is_file() {
+            fs::remove_file(entry.path())?;
         }
-        Ok(())
-    };
-    tidy().map_err(DiskError::io(&folder))
+    }
+    Ok(())
 }

@@ -1,6 +1,5 @@
 //! The ordered map under the journal: sled on disk, or in the simulation a map in memory.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use state_adapter::ChainId;
@@ -11,10 +10,10 @@ use super::record::FORMAT;
 pub(crate) type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), DiskError>> + 'a>;
 
 /// One part of a commit.
-pub(crate) enum Edit<'a> {
+pub(crate) enum Edit {
     Put(Vec<u8>, Vec<u8>),
     /// A value that may be large, of which a commit has few.
-    PutLarge(Vec<u8>, Cow<'a, [u8]>),
+    PutLarge(Vec<u8>, Vec<u8>),
     Delete(Range<Vec<u8>>),
     /// Labels the store with the current format.
     Relabel,
@@ -30,8 +29,12 @@ pub(crate) trait Backend: Send + Sync {
     /// The keys in `range` with their values, in order.
     fn scan(&self, range: Range<&[u8]>) -> Entries<'_>;
 
-    /// Applies all of `edits` in order, or none, and returns once a sync covers them.
-    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError>;
+    /// The records of the log's last group, which has no key until it is closed.
+    fn open_group(&self) -> Result<Vec<u8>, DiskError>;
+
+    /// Applies `edits` in order and adds `records` to the open group, all or none, and returns once a
+    /// sync covers that. Returns whether it has closed the group under `key`, as any edit makes it do.
+    fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError>;
 
     /// Whether its calls may wait for a disk.
     fn blocks(&self) -> bool;
@@ -50,7 +53,11 @@ impl Backend for Disk {
         Box::new(self.range(range.start.to_vec()..range.end.to_vec()))
     }
 
-    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError> {
+    fn open_group(&self) -> Result<Vec<u8>, DiskError> {
+        self.tail()
+    }
+
+    fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError> {
         let mut batch = self.begin()?;
         for edit in edits {
             match edit {
@@ -60,7 +67,7 @@ impl Backend for Disk {
                 Edit::Relabel => self.raise_format(&mut batch, FORMAT)?,
             }
         }
-        self.commit(batch)
+        self.commit_with_tail(batch, key, records)
     }
 
     fn blocks(&self) -> bool {

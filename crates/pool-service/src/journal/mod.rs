@@ -56,8 +56,8 @@ struct Wakeup {
 /// How long the log is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LogSize {
-    /// The number of its next group.
-    pub(crate) next_group: u64,
+    /// The number of the group that commits are adding to.
+    pub(crate) open_group: u64,
     /// The bytes that were logged since the start, with those found then.
     pub(crate) bytes: u64,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Journal {
     /// When the commit of deferred work is due.
     deferred_until: watch::Sender<Option<tokio::time::Instant>>,
     wakeup: (Mutex<Wakeup>, Condvar),
-    next_group: AtomicU64,
+    open_group: AtomicU64,
     logged_bytes: AtomicU64,
     feed: FeedLog,
 }
@@ -84,7 +84,7 @@ impl Journal {
             work_waiting: Notify::new(),
             deferred_until: watch::Sender::default(),
             wakeup: Default::default(),
-            next_group: AtomicU64::new(size.next_group),
+            open_group: AtomicU64::new(size.open_group),
             logged_bytes: AtomicU64::new(size.bytes),
             feed,
         }
@@ -95,9 +95,9 @@ impl Journal {
     }
 
     pub(crate) fn size(&self) -> LogSize {
-        let [next_group, bytes] =
-            [&self.next_group, &self.logged_bytes].map(|count| count.load(Ordering::Relaxed));
-        LogSize { next_group, bytes }
+        let [open_group, bytes] =
+            [&self.open_group, &self.logged_bytes].map(|count| count.load(Ordering::Relaxed));
+        LogSize { open_group, bytes }
     }
 
     /// Says that the outbox has something, which may wait for `delay` to share a sync with more.
@@ -159,6 +159,12 @@ impl Journal {
     pub(crate) async fn eventually_committed(&self, ticket: Ticket) {
         // The sender lives as long as `self`.
         let _ = self.progress.subscribe().wait_for(|now| now.committed >= ticket).await;
+    }
+
+    /// Waits for the next failure of a commit. An outage has one at each retry.
+    pub(crate) async fn next_failure(&self) {
+        let mut progress = self.progress.subscribe();
+        while progress.changed().await.is_ok() && progress.borrow_and_update().down.is_none() {}
     }
 
     pub(crate) fn is_committed(&self, ticket: Ticket) -> bool {
@@ -234,10 +240,10 @@ impl Journal {
         if !commit.writes.is_empty() || !staged.writes.is_empty() {
             let started = Instant::now();
             let logged =
-                store.commit(self.size().next_group, commit.writes.iter().chain(&staged.writes));
+                store.commit(self.size().open_group, commit.writes.iter().chain(&staged.writes));
             let logged = logged.inspect_err(|error| self.note_failure(error))?;
-            self.next_group.fetch_add(1, Ordering::Relaxed);
-            self.logged_bytes.fetch_add(logged as u64, Ordering::Relaxed);
+            self.open_group.fetch_add(logged.is_closed.into(), Ordering::Relaxed);
+            self.logged_bytes.fetch_add(logged.bytes as u64, Ordering::Relaxed);
             metrics::histogram!("txpool_journal_sync_seconds").record(started.elapsed());
         }
         self.feed.committed(staged);

@@ -4,7 +4,7 @@
 //! write wins, and compaction is no more than stating every fact again and cutting off what came
 //! before: a crash at any point of it loses nothing.
 //!
-//! Each format only adds to the one before: 2 has more records, and 3 has large values in files. So
+//! Each format only adds to the one before: 2 has more records, and 3 has values in files. So
 //! an old store is migrated by the first commit, which changes its label, and its old records go with
 //! the next compaction.
 

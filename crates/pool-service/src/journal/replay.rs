@@ -51,7 +51,7 @@ pub(crate) struct Replayed {
 impl Replayed {
     pub(super) fn begin_group(&mut self, number: u64, size: usize) -> Result<(), String> {
         if number != self.groups.end {
-            return Err(format!("commit {} is missing from the journal", self.groups.end));
+            return Err(format!("group {} is missing from the journal", self.groups.end));
         }
         self.groups.end += 1;
         self.bytes += size as u64;

@@ -35,7 +35,7 @@ pub(crate) enum Write {
     /// Notes an applied block, so that a start can tell whether it was reorged away.
     Block(BlockNumHash),
     ForgetBlocks(Range<u64>),
-    /// Deletes these groups of the log.
+    /// Closes the open group, and deletes these earlier ones.
     Truncate(Range<u64>),
     /// Stores the events of the feed that end at this position.
     Chunk(u64, Vec<TxEvent>),
@@ -48,12 +48,19 @@ pub(crate) enum Write {
     Start,
 }
 
+/// What a commit has added to the log.
+pub(crate) struct Logged {
+    pub(crate) bytes: usize,
+    /// Whether the next commit begins a new group.
+    pub(crate) is_closed: bool,
+}
+
 /// The open journal of a data folder. It holds the folder's lock.
 pub struct Store {
     backend: Arc<dyn Backend>,
     folder: PathBuf,
     /// The buffer for a commit's records. A new one for each would be paged in for each.
-    group: Mutex<Vec<u8>>,
+    records: Mutex<Vec<u8>>,
 }
 
 impl Store {
@@ -63,7 +70,7 @@ impl Store {
     }
 
     pub(crate) fn on(backend: Arc<dyn Backend>, folder: &Path) -> Self {
-        Self { backend, folder: folder.into(), group: Mutex::default() }
+        Self { backend, folder: folder.into(), records: Mutex::default() }
     }
 
     /// Whether the data folder `folder` has a journal.
@@ -120,6 +127,9 @@ impl Store {
             self.parsed(replayed.begin_group(self.number_of(&key)?, group.len()))?;
             self.each_record(&group, |record| replayed.apply(record))?;
         }
+        let open_group = self.backend.open_group()?;
+        replayed.bytes += open_group.len() as u64;
+        self.each_record(&open_group, |record| replayed.apply(record))?;
         for entry in self.scan(Part::SavedAtStop, 0..u64::MAX) {
             self.each_record(&entry?.1, |record| replayed.apply_saved_at_stop(record))?;
         }
@@ -145,14 +155,14 @@ impl Store {
         Ok(events.len().checked_sub(wanted).map(|skipped| events.split_off(skipped)))
     }
 
-    /// Does all of `writes` or none, and returns how many bytes it logged once a sync covers them.
-    /// They become the group numbered `sequence`.
+    /// Does all of `writes` or none, and returns once a sync covers them. Their records join the open
+    /// group, which is numbered `group`.
     pub(crate) fn commit<'a>(
         &self,
-        sequence: u64,
+        group: u64,
         writes: impl IntoIterator<Item = &'a Write>,
-    ) -> Result<usize, DiskError> {
-        let (mut edits, mut log) = (Vec::new(), self.group.lock());
+    ) -> Result<Logged, DiskError> {
+        let (mut edits, mut log) = (Vec::new(), self.records.lock());
         log.clear();
         log.shrink_to(KEPT_BUFFER);
         let delete = |part: Part, numbers: &Range<u64>| {
@@ -180,7 +190,7 @@ impl Store {
                 }
                 Write::Chunk(end, events) => {
                     let value = self.parsed(borsh::to_vec(events))?;
-                    edits.push(Edit::PutLarge(Part::Events.key(*end), value.into()));
+                    edits.push(Edit::PutLarge(Part::Events.key(*end), value));
                 }
                 Write::ForgetChunks(oldest) => edits.push(delete(Part::Events, &(0..oldest + 1))),
                 Write::SaveAtStop(number, transactions) => {
@@ -197,8 +207,8 @@ impl Store {
                 }
             }
         }
-        edits.push(Edit::PutLarge(Part::Log.key(sequence), log[..].into()));
-        self.backend.commit(edits).map(|()| log.len())
+        let is_closed = self.backend.commit(edits, &Part::Log.key(group), &log)?;
+        Ok(Logged { bytes: log.len(), is_closed })
     }
 
     fn scan(&self, part: Part, numbers: Range<u64>) -> Entries<'_> {

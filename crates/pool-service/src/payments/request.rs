@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, Bytes, TxHash, U256};
 use pool_core::{
-    Judge, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
+    Judge, Key, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
 };
 use state_adapter::{Inclusion, SourceError};
 
@@ -38,33 +38,65 @@ pub(crate) async fn send(
     mut sends: Sends<'_>,
     terms: SendTerms,
 ) -> SendResult {
-    let Some(tx) = sends.admission_mut().next_tx() else { return sends.send_one().await };
+    let attached = attach(context, &mut sends, 0, terms).await;
+    let result = sends.send_one().await;
+    match attached {
+        Some(attached) => attached.conclude(context, result),
+        None => result,
+    }
+}
+
+/// What is needed to answer a send with terms, once its admission has a result.
+pub struct Attached {
+    hash: TxHash,
+    key: Key,
+    reference: Option<Reference>,
+    replace: bool,
+    loses_bumps: bool,
+}
+
+/// Gives `terms` to the transaction at `place` of `sends`, unless that has failed its checks.
+pub(crate) async fn attach(
+    context: &Arc<Context>,
+    sends: &mut Sends<'_>,
+    place: usize,
+    terms: SendTerms,
+) -> Option<Attached> {
+    let tx = sends.admission_mut().tx(place)?;
     let (hash, replace) = (tx.hash(), terms.replace);
-    let loses_bumps = !terms.bumps.is_empty() && context.read(|state| state.pool.has_seen(&hash));
+    let loses_bumps = !terms.bumps.is_empty()
+        && (sends.admission_mut().comes_before(&hash, place)
+            || context.read(|state| state.pool.has_seen(&hash)));
     let prepared = prepare(context, &tx, terms).await;
     let reference = prepared.as_ref().ok().and_then(|(_, demands)| demands.reference.clone());
-    sends.admission_mut().set_terms(prepared);
-    let result = sends.send_one().await;
+    sends.admission_mut().set_terms(place, prepared);
+    Some(Attached { hash, key: tx.key(), reference, replace, loses_bumps })
+}
 
-    // A payment with this reference would have been a repeat, so those bytes made another.
-    if let Err(Rejected { error: SendError::Mined { refusal, .. }, .. }) = &result
-        && reference.is_some()
-        && context.read(|state| label_of(&state.pool, &hash).is_some_and(|it| it.pays().is_some()))
-    {
-        return Err(Rejected::of(hash, refusal.clone()));
+impl Attached {
+    pub(crate) fn conclude(self, context: &Context, result: SendResult) -> SendResult {
+        let Self { hash, key, reference, replace, loses_bumps } = self;
+        // A payment with this reference would have been a repeat, so those bytes made another.
+        if let Err(Rejected { error: SendError::Mined { refusal, .. }, .. }) = &result
+            && reference.is_some()
+            && context
+                .read(|state| label_of(&state.pool, &hash).is_some_and(|it| it.pays().is_some()))
+        {
+            return Err(Rejected::of(hash, refusal.clone()));
+        }
+        // Known bytes are kept and gain nothing, which the caller has to hear.
+        let known = Err(Rejected::of(hash, Refusal::AlreadyKnown));
+        if result != Ok(hash) && result != known {
+            return result;
+        }
+        let Some(reference) = reference else { return if loses_bumps { known } else { result } };
+        context.read(|state| match label_of(&state.pool, &hash).and_then(Label::pays) {
+            Some(payment) if payment.reference == reference => Ok(hash),
+            // Two workers that pay the same amount to the same recipient sign the same bytes.
+            Some(_) if !replace => Err(Rejected::of(hash, nonce_taken(&state.pool, key, 0))),
+            _ => known,
+        })
     }
-    // Known bytes are kept and gain nothing, which the caller has to hear.
-    let known = Err(Rejected::of(hash, Refusal::AlreadyKnown));
-    if result != Ok(hash) && result != known {
-        return result;
-    }
-    let Some(reference) = reference else { return if loses_bumps { known } else { result } };
-    context.read(|state| match label_of(&state.pool, &hash).and_then(Label::pays) {
-        Some(payment) if payment.reference == reference => Ok(hash),
-        // Two workers that pay the same amount to the same recipient sign the same bytes.
-        Some(_) if !replace => Err(Rejected::of(hash, nonce_taken(&state.pool, tx.key(), 0))),
-        _ => known,
-    })
 }
 
 /// The version of the payment that won its nonce, or else the newest.

@@ -92,7 +92,7 @@ pub(crate) async fn import_send(
     makes_local: bool,
 ) -> Result<Option<TxHash>, Rejected> {
     let mut sends = Sends::check(context, vec![raw]).await.making_local(makes_local);
-    let Some(tx) = sends.admission_mut().next_tx() else {
+    let Some(tx) = sends.admission_mut().tx(0) else {
         return request::send(context, sends, terms).await.map(Some);
     };
     let (hash, sender) = (tx.hash(), tx.sender());

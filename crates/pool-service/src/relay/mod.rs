@@ -168,7 +168,21 @@ impl<'a> Relay<'a> {
                     paused_until = Time::default();
                 }
                 () = self.events.ready() => {}
+                () = self.context.journal().next_failure() => self.hold_acknowledged(),
                 () = self.context.sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    /// A reserved send is acknowledged ahead of its event, and in an outage of the journal that event
+    /// waits. Its relay must not.
+    fn hold_acknowledged(&mut self) {
+        for tx in self.schedule.reserved() {
+            if let Some((saved, state)) = self.context.read(|state| state.pool.pool().get(tx.key()))
+                && saved.tx.hash() == tx.hash()
+                && (self.repeats_locals || !saved.local)
+            {
+                self.schedule.hold(tx, state == TxState::Pending, Arrival::Known);
             }
         }
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use alloy_primitives::Address;
 use alloy_primitives::map::AddressMap;
+use itertools::Itertools;
 use pool_core::{Fees, Key, Time, Tx};
 
 /// How many of a sender's transactions are submitted again at first: geth's `accountslots`.
@@ -133,6 +134,12 @@ impl Schedule {
             sender.forget_unsent(&tx);
         }
         self.tidy(key.sender);
+    }
+
+    /// The transactions that are reserved, as far as the events have told.
+    pub(super) fn reserved(&self) -> Vec<Arc<Tx>> {
+        let reserved = self.senders.values().flat_map(|sender| sender.reserved.values());
+        reserved.map(|(tx, _)| tx.clone()).sorted_by_key(|tx| tx.key()).collect()
     }
 
     /// Holds a pooled transaction, or notes its new state.

@@ -14,11 +14,13 @@ use crate::journal::{Backend, Edit, Entries};
 pub(super) struct MemoryDisk {
     world: World,
     values: Mutex<BTreeMap<Vec<u8>, Vec<u8>>>,
+    /// The open group, and what a commit that failed has added to it.
+    open_group: Mutex<(Vec<u8>, Vec<u8>)>,
 }
 
 impl MemoryDisk {
     pub(super) fn new(world: World) -> Self {
-        Self { world, values: Mutex::default() }
+        Self { world, values: Mutex::default(), open_group: Mutex::default() }
     }
 }
 
@@ -39,14 +41,30 @@ impl Backend for MemoryDisk {
         )
     }
 
-    fn commit(&self, edits: Vec<Edit<'_>>) -> Result<(), DiskError> {
+    fn open_group(&self) -> Result<Vec<u8>, DiskError> {
+        let (group, doubtful) = &mut *self.open_group.lock();
+        group.append(doubtful);
+        Ok(group.clone())
+    }
+
+    fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError> {
         let (mut dice, mut values) = (self.world.dice("commit"), self.values.lock());
-        let fails = dice.happens(|faults| faults.failed_syncs);
+        let (group, doubtful) = &mut *self.open_group.lock();
+        let (fails, closes) = (dice.happens(|faults| faults.failed_syncs), !edits.is_empty());
+        doubtful.clear();
         if !fails || dice.rng.bool() {
+            if closes {
+                values.entry(key.into()).or_insert([&std::mem::take(group), records].concat());
+            } else if fails {
+                doubtful.extend(records);
+            } else {
+                group.extend(records);
+            }
             for edit in edits {
                 match edit {
-                    Edit::Put(key, value) => drop(values.insert(key, value)),
-                    Edit::PutLarge(key, value) => drop(values.insert(key, value.into())),
+                    Edit::Put(key, value) | Edit::PutLarge(key, value) => {
+                        _ = values.insert(key, value)
+                    }
                     Edit::Delete(keys) => values.retain(|key, _| !keys.contains(key)),
                     Edit::Relabel => {}
                 }
@@ -55,7 +73,7 @@ impl Backend for MemoryDisk {
         if fails {
             Err(DiskError::Io { path: "memory".into(), source: io::Error::other("simulated") })
         } else {
-            Ok(())
+            Ok(closes)
         }
     }
 

@@ -14,7 +14,8 @@ use crate::tracked_pool::TrackedPool;
 /// Bounds how long the pool is locked, and how long a send waits behind a slice's commit.
 const SLICE_ENTRIES: usize = 1024;
 const SLICE_BYTES: usize = 1 << 20;
-const GROUPS_PER_CUT: u64 = 1024;
+/// Bounds the files that one commit deletes.
+const GROUPS_PER_CUT: u64 = 32;
 /// Roughly what the log holds for a transaction beyond its own bytes.
 const RECORD_OVERHEAD: usize = 160;
 /// Below this much garbage, only the timer starts a compaction.
@@ -22,8 +23,8 @@ const TOLERATED_GARBAGE: u64 = 8 << 20;
 
 pub(crate) struct Compactor {
     last_run: Instant,
-    /// The log's first group, and the one after the last compaction's own.
     first_group: u64,
+    /// How much had been logged when the last compaction ended.
     clean_until: u64,
     /// How much of all that was ever logged has been cut off.
     cut_bytes: u64,
@@ -31,7 +32,7 @@ pub(crate) struct Compactor {
 
 impl Compactor {
     pub(crate) fn new(first_group: u64) -> Self {
-        Self { last_run: Instant::now(), first_group, clean_until: first_group, cut_bytes: 0 }
+        Self { last_run: Instant::now(), first_group, clean_until: 0, cut_bytes: 0 }
     }
 
     pub(crate) async fn run(mut self, context: &Context) {
@@ -54,11 +55,13 @@ impl Compactor {
         });
         let size = context.journal().size();
         let bloated = size.bytes - self.cut_bytes > 2 * live as u64 + TOLERATED_GARBAGE;
-        let written = size.next_group > self.clean_until;
+        let written = size.bytes > self.clean_until;
         bloated || (written && self.last_run.elapsed() >= context.config().rejournal)
     }
 
     async fn compact(&mut self, context: &Context) {
+        // So that the cut can take all that was logged until now.
+        self.cut(context, self.first_group).await;
         let old = context.journal().size();
         let restating = context.write_durably(|state| {
             state.sync.log_position(&mut state.pool);
@@ -75,17 +78,19 @@ impl Compactor {
         {
             after = Some(last);
         }
-        while self.first_group < old.next_group {
-            let groups = self.first_group..old.next_group.min(self.first_group + GROUPS_PER_CUT);
-            self.first_group = groups.end;
-            context
-                .write_durably(|state| state.pool.outbox_mut().push(Write::Truncate(groups)))
-                .await;
+        while self.first_group < old.open_group {
+            self.cut(context, old.open_group.min(self.first_group + GROUPS_PER_CUT)).await;
         }
         self.cut_bytes = old.bytes;
-        self.clean_until = context.journal().size().next_group;
+        self.clean_until = context.journal().size().bytes;
         self.last_run = Instant::now();
         metrics::counter!("txpool_journal_compactions_total").increment(1);
+    }
+
+    /// Closes the open group, and deletes the groups before `first_kept`.
+    async fn cut(&mut self, context: &Context, first_kept: u64) {
+        let groups = std::mem::replace(&mut self.first_group, first_kept)..first_kept;
+        context.write_durably(|state| state.pool.outbox_mut().push(Write::Truncate(groups))).await;
     }
 }
 

@@ -10,15 +10,16 @@ use alloy_primitives::TxHash;
 use futures_util::stream::{FuturesOrdered, StreamExt};
 use jsonrpsee::server::middleware::rpc::Batch;
 use jsonrpsee::types::Request;
-use pool_service::{Rejected, Service};
+use pool_service::{Rejected, SendTerms, Service};
 use rpc_api::types::RawTransaction;
-use rpc_api::{Method, RpcError};
+use rpc_api::{Method, RpcError, params};
 
 use super::middleware::{Calls, Middleware, batch_caller, entry_request};
 use super::shutdown::out_of_time;
 use crate::call::{Call, Caller};
 use crate::error;
 use crate::limits::Class;
+use crate::methods::terms_of;
 use crate::render::Json;
 use crate::reply::Answer;
 
@@ -29,6 +30,8 @@ const WAITING_READ_SIZE: usize = 8 << 10;
 /// This many short reads are one slice of long work.
 const CALLS_PER_TURN: usize = 32;
 const SHORT_ERROR: usize = 512;
+/// Arguments of more items may take much more memory than their text, which the usual way charges.
+const MAX_SEND_ITEMS: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Batches {
@@ -40,7 +43,7 @@ pub(crate) struct Batches {
 /// How one entry of a batch is run.
 enum Step<'a> {
     /// With the other sends.
-    Send,
+    Send(Option<SendTerms>),
     /// Beside its neighbours, since it may wait for the chain and changes nothing.
     Beside(Request<'a>),
     Alone(Request<'a>),
@@ -54,18 +57,29 @@ impl<'a> Step<'a> {
             Ok(request) => request,
             Err(error) => return Self::Refused(error),
         };
-        if request.method == "eth_sendRawTransaction"
-            && let Some(RawTransaction(raw)) =
-                RawTransaction::from_params(request.params.as_deref())
-        {
+        if let Some((raw, terms)) = read_send(&request) {
             raws.push(raw);
-            return Self::Send;
+            return Self::Send(terms);
         }
         let call = Call::of(&request.extensions);
         let may_wait = |method: &Method| {
             method.pin.is_some() || (method.has_read_barrier && call.class == Class::Wallet)
         };
         if call.is(may_wait) { Self::Beside(request) } else { Self::Alone(request) }
+    }
+}
+
+/// The bytes and the terms of `request`, if it is a well-formed send.
+fn read_send(request: &Request<'_>) -> Option<(Vec<u8>, Option<SendTerms>)> {
+    let params = request.params.as_deref();
+    match &*request.method {
+        "eth_sendRawTransaction" => Some((RawTransaction::from_params(params)?.0, None)),
+        "txpool_send" if params?.get().matches(',').nth(MAX_SEND_ITEMS).is_none() => {
+            let (send,) = params::parse(params).ok()?;
+            let (raw, terms) = terms_of(&Call::of(&request.extensions).caller, send).ok()?;
+            Some((raw, Some(terms)))
+        }
+        _ => None,
     }
 }
 
@@ -134,21 +148,31 @@ impl Batches {
             true => None,
             false => Some(self.service.check(raws).await.making_local(caller.makes_local())),
         };
-        let mut steps = steps.into_iter().peekable();
+        let (mut steps, mut attached) = (steps.into_iter().peekable(), Vec::new());
         while !answers.is_full
             && let Some(step) = steps.next()
         {
-            if !matches!(step, Step::Send) {
+            if !matches!(step, Step::Send(_)) {
                 sends.iter_mut().for_each(|sends| sends.release_places());
             }
             match step {
-                Step::Send => {
-                    let mut count = 1;
-                    while steps.next_if(|step| matches!(step, Step::Send)).is_some() {
-                        count += 1;
+                Step::Send(first) => {
+                    let (sends, mut run) =
+                        (sends.as_mut().expect("a send was collected"), vec![first]);
+                    while let Some(Step::Send(terms)) =
+                        steps.next_if(|it| matches!(it, Step::Send(_)))
+                    {
+                        run.push(terms);
                     }
+                    let count = run.len();
                     answers.list.resize_with(answers.list.len() + count, || None);
-                    sends.as_mut().expect("a send was collected").admit(count).await;
+                    for terms in run {
+                        attached.push(match terms {
+                            Some(terms) => self.service.attach(sends, attached.len(), terms).await,
+                            None => None,
+                        });
+                    }
+                    sends.admit(count).await;
                 }
                 Step::Beside(first) => {
                     let mut reads = vec![first];
@@ -169,10 +193,12 @@ impl Batches {
                 Step::Refused(error) => answers.list.push(Some(Err(error))),
             }
         }
-        match sends {
-            Some(sends) => sends.finish().await,
-            None => Vec::new(),
-        }
+        let Some(sends) = sends else { return Vec::new() };
+        let conclude = |(result, attached)| match attached {
+            Some(attached) => self.service.conclude(attached, result),
+            None => result,
+        };
+        sends.finish().await.into_iter().zip(attached).map(conclude).collect()
     }
 }
 

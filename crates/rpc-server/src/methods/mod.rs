@@ -16,6 +16,7 @@ pub(crate) use self::dev::Dev;
 pub use self::dev::Mine;
 pub(crate) use self::eth::Eth;
 pub(crate) use self::info::Info;
+pub(crate) use self::payments::terms_of;
 pub use self::payments::{export_line, import};
 pub(crate) use self::pooled::pending_nonce;
 pub(crate) use self::txpool::Txpool;

@@ -16,7 +16,7 @@ const MAX_BUMPS: usize = 16;
 const DEFAULT_BUMP_AFTER: u64 = 3;
 
 /// The bytes and the terms of `request`, whose reference belongs to the API key `owner`.
-pub(super) fn terms(
+fn terms(
     SendRequest { raw, reference, replace, bumps, bump_after }: SendRequest,
     owner: Option<String>,
 ) -> Result<(Vec<u8>, SendTerms), RpcError> {
@@ -31,6 +31,15 @@ pub(super) fn terms(
     let (replace, bump_after) =
         (replace.unwrap_or(true), bump_after.map_or(DEFAULT_BUMP_AFTER, |it| it.to()));
     Ok((raw.0, SendTerms { owner, reference, replace, bumps, bump_after, first: None }))
+}
+
+/// The transaction and the terms of a `txpool_send`.
+pub(crate) fn terms_of(
+    caller: &Caller,
+    request: SendRequest,
+) -> Result<(Vec<u8>, SendTerms), RpcError> {
+    let owner = request.reference.as_ref().map_or(Ok(None), |_| owner(caller))?;
+    terms(request, owner)
 }
 
 pub(super) fn check_reference(text: &str) -> Result<(), RpcError> {

@@ -77,8 +77,7 @@ impl TxpoolApiServer for Txpool {
 
     async fn send(&self, ext: &Extensions, request: SendRequest) -> RpcResult<TxHash> {
         let caller = &Call::of(ext).caller;
-        let owner = request.reference.as_ref().map_or(Ok(None), |_| payments::owner(caller))?;
-        let (raw, terms) = payments::terms(request, owner)?;
+        let (raw, terms) = payments::terms_of(caller, request)?;
         let sends = self.service.check(vec![raw]).await.making_local(caller.makes_local());
         self.service.send_with(sends, terms).await.map_err(error::rejected)
     }

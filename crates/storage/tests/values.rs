@@ -1,4 +1,4 @@
-//! Values that are kept in files of their own.
+//! Values that are kept in files of their own, and the tail.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -55,13 +55,64 @@ fn a_file_that_is_changed_or_missing_is_damage() {
     put(&Disk::open(folder.path()).unwrap(), &[(b"a", &large(1))]);
     let file = files(folder.path()).remove(0);
     let is_refused = || matches!(Disk::open(folder.path()), Err(DiskError::Damaged { .. }));
-    for content in [large(2), large(1)[1..].into(), Vec::new()] {
+    let sound = fs::read(&file).unwrap();
+    let (_, cut) = sound.split_last().unwrap();
+    for content in [[cut, &[2]].concat(), cut.into(), Vec::new()] {
         fs::write(&file, content).unwrap();
         assert!(is_refused());
     }
     fs::remove_file(&file).unwrap();
     assert!(is_refused());
 
-    fs::write(&file, large(1)).unwrap();
+    fs::write(&file, sound).unwrap();
     assert!(Disk::open(folder.path()).unwrap().get(b"a").unwrap() == Some(large(1)));
+}
+
+#[test]
+fn the_closed_tails_and_the_open_one_are_all_that_was_committed() {
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let mut disk = Disk::open(folder.path()).unwrap();
+    let (mut expected, mut closed) = (Vec::new(), 0);
+    for step in 0..80 {
+        let bytes = vec![step; [0, 1, 300, 300, 300, 300, 20_000, 20_000, 3 << 20][rng.usize(..9)]];
+        let is_keyed = rng.u8(..5) == 0;
+        let commit = || {
+            let mut batch = disk.begin().unwrap();
+            is_keyed.then(|| batch.insert(b"K", &[step]));
+            disk.commit_with_tail(batch, &[b'l', closed], &bytes).unwrap()
+        };
+        let is_closed = commit();
+        assert!(is_closed || !is_keyed);
+        if is_closed && rng.bool() {
+            assert!(commit(), "the retry of a commit that held changes nothing");
+        }
+        closed += u8::from(is_closed);
+        expected.extend(bytes);
+        if rng.u8(..4) == 0 {
+            drop(disk);
+            disk = Disk::open(folder.path()).unwrap();
+            let values = contents(&disk).into_iter().map(|(_, value)| value);
+            assert!(Vec::from_iter(values.chain([disk.tail().unwrap()])).concat() == expected);
+        }
+    }
+}
+
+#[test]
+fn a_torn_commit_is_written_over_and_one_that_was_synced_is_missed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, witness) = (folder.path(), folder.path().join("witness"));
+    let add = |bytes: &[u8]| {
+        let disk = Disk::open(store).unwrap();
+        disk.commit_with_tail(disk.begin().unwrap(), &[b'l', bytes.len() as u8], bytes).unwrap();
+        disk.tail().unwrap()
+    };
+    assert_eq!([add(b""), add(b"kept")], [&b""[..], b"kept"]);
+    let before = fs::read(&witness).unwrap();
+    add(b" and torn");
+    let tail = files(store).remove(0);
+    fs::write(&tail, fs::read(&tail).unwrap().split_last().unwrap().1).unwrap();
+    assert!(matches!(Disk::open(store), Err(DiskError::Damaged { .. })));
+
+    fs::write(&witness, before).unwrap();
+    assert_eq!(add(b" too"), b"kept too");
 }
