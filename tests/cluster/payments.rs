@@ -79,3 +79,17 @@ async fn each_payout_is_mined_once_over_two_replicas() {
     let setups = [(); 2].map(|()| Setup::new().flags(&["--cluster", &etcd.urls(0)]));
     crate::payouts::pay_out(setups.into()).await;
 }
+
+#[tokio::test]
+async fn the_sends_of_a_batch_take_their_references_and_nonces_in_order() {
+    let Pair { replicas: [daemon, _other], etcd: _etcd, nodes: _nodes, .. } = pair().await;
+    let sends = [(0, 100, "a"), (1, 100, "a"), (1, 110, "b"), (1, 200, "c")];
+    let raws = sends.map(|(nonce, percent, _)| sign(&funded(0), priced(nonce, percent)));
+    let calls = raws.iter().zip(sends).map(|(raw, (.., reference))| {
+        ("txpool_send", json!([{ "raw": raw.bytes, "reference": reference, "replace": false }]))
+    });
+    let answers = daemon.batch(calls).await.into_iter();
+    let answers = answers.map(|answer| answer.unwrap_or_else(|error| error.data["reason"].clone()));
+    let expected = json!([raws[0].hash, raws[0].hash, raws[2].hash, "nonce-taken"]);
+    assert_eq!(Value::from_iter(answers), expected);
+}

@@ -105,6 +105,17 @@ async fn nothing_refused_comes_back_and_nothing_acknowledged_is_lost() {
     assert!(!acknowledged.is_empty() && !refused.is_empty());
 }
 
+/// Sends `raw`, and puts the disk in `condition` between the submission and the node's acceptance.
+async fn send_as_the_disk_fails(condition: Condition, daemon: &Daemon, node: &MockNode, raw: &Raw) {
+    node.set(|faults| faults.holds_send_replies = true);
+    let answer = async {
+        until("the submission", async || submissions(node, raw) == 1).await;
+        daemon.setup.set_disk(condition);
+        node.set(|faults| faults.holds_send_replies = false);
+    };
+    tokio::join!(daemon.send(raw), answer);
+}
+
 #[tokio::test]
 async fn a_send_that_the_node_takes_needs_one_sync_and_a_poll_waits_for_its_event() {
     let node = MockNode::start(&mock_chain()).await;
@@ -112,18 +123,9 @@ async fn a_send_that_the_node_takes_needs_one_sync_and_a_poll_waits_for_its_even
     let daemon = setup.start().await;
     daemon.ready().await;
     let filter = daemon.call("eth_newPendingTransactionFilter", [(); 0]).await;
-    let send_with_one_sync = async |raw: &Raw| {
-        node.set(|faults| faults.holds_send_replies = true);
-        let answer = async {
-            until("the submission", async || submissions(&node, raw) == 1).await;
-            setup.set_disk(Condition::HangingSyncs);
-            node.set(|faults| faults.holds_send_replies = false);
-        };
-        tokio::join!(daemon.send(raw), answer);
-    };
     let raws = transfers(&funded(0), 0..2);
 
-    send_with_one_sync(&raws[0]).await;
+    send_as_the_disk_fails(Condition::HangingSyncs, &daemon, &node, &raws[0]).await;
     assert_eq!(daemon.nonce(funded(0).address()).await, 1);
     let (polled, ()) = tokio::join!(daemon.call("eth_getFilterChanges", [&filter]), async {
         daemon.get("/healthz").await;
@@ -131,7 +133,7 @@ async fn a_send_that_the_node_takes_needs_one_sync_and_a_poll_waits_for_its_even
     });
     assert_eq!(polled, json!([raws[0].hash]));
 
-    send_with_one_sync(&raws[1]).await;
+    send_as_the_disk_fails(Condition::HangingSyncs, &daemon, &node, &raws[1]).await;
     daemon.kill().await.cut_power(&mut Rng::with_seed(1));
     setup.set_disk(Condition::Sound);
     let daemon = setup.start().await;
@@ -139,4 +141,19 @@ async fn a_send_that_the_node_takes_needs_one_sync_and_a_poll_waits_for_its_even
     let events = daemon.call("txpool_events", [(); 0]).await["events"].take();
     let hashes: Vec<_> = events.as_array().unwrap().iter().map(|it| it["hash"].clone()).collect();
     assert_eq!(json!(hashes), json!([raws[0].hash, raws[1].hash]));
+}
+
+#[tokio::test]
+async fn an_acknowledged_send_is_submitted_again_though_its_event_cannot_be_stored() {
+    let node = MockNode::start(&mock_chain()).await;
+    let setup = Setup::new().flags(&["--relay.wait=1h"]).behind(&node).on_faulty_disk();
+    let (daemon, raw) = (setup.start().await, sign(&funded(0), transfer(0)));
+    daemon.ready().await;
+    send_as_the_disk_fails(Condition::Full, &daemon, &node, &raw).await;
+    node.set(|faults| faults.down = true);
+    let is_down =
+        async || daemon.call("txpool_health", [(); 0]).await["upstreams"][0]["up"] == false;
+    until("the loss of the node", is_down).await;
+    node.set(|faults| faults.down = false);
+    until("another submission", async || submissions(&node, &raw) > 1).await;
 }

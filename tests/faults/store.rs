@@ -49,7 +49,10 @@ async fn a_failing_disk_refuses_sends_keeps_reads_and_the_relay_going_and_recove
         daemon.send(&refused).await;
         let setup = daemon.kill().await;
         setup.cut_power(&mut Rng::with_seed(1));
-        assert_eq!(setup.start().await.counts().await, (3, 0));
+        let daemon = setup.start().await;
+        assert_eq!(daemon.counts().await, (3, 0));
+        let feed = daemon.call("txpool_events", [(); 0]).await;
+        assert_eq!(feed["events"].as_array().unwrap().len(), 3, "a retry is stored once");
     }
 }
 

@@ -203,3 +203,19 @@ async fn a_cursor_that_cannot_be_served_is_refused_by_name() {
     let (kept, _) = read_feed(&daemon, json!({})).await;
     assert!(kept.iter().map(|it| it["hash"].clone()).eq(raws[3..].iter().map(|it| json!(it.hash))));
 }
+
+#[tokio::test]
+async fn the_reads_of_a_batch_have_the_events_of_the_sends_before_them() {
+    let node = MockNode::start(&mock_chain()).await;
+    for setup in [Setup::new(), Setup::new().behind(&node)] {
+        let (daemon, raw) = (setup.start().await, sign(&funded(0), transfer(0)));
+        daemon.ready().await;
+        let filter = daemon.call("eth_newPendingTransactionFilter", [(); 0]).await;
+        let send = ("eth_sendRawTransaction", json!([raw.bytes]));
+        let reads = [("txpool_events", json!([])), ("eth_getFilterChanges", json!([filter]))];
+        let answers = Vec::from_iter(
+            daemon.batch([send].into_iter().chain(reads)).await.into_iter().flatten(),
+        );
+        assert_eq!([&answers[1]["events"][0]["hash"], &answers[2][0]], [&json!(raw.hash); 2]);
+    }
+}

@@ -395,13 +395,16 @@ async fn a_batch_answers_like_its_calls_one_by_one_and_shares_their_sync() {
         ("txpool_send", json!([{ "raw": "0x02" }])),
         with_terms(pay(2, 4, 100), json!({ "reference": "b" })),
         with_terms(pay(2, 4, 100), json!({ "reference": "c", "replace": false })),
+        plain(pay(3, 1, 100)),
+        with_terms(pay(1, 2, 200), json!({ "replace": false })),
+        with_terms(pay(1, 2, 200), json!({ "bumps": [pay(1, 2, 400).bytes] })),
     ];
     let (alone, batched) = (Daemon::start(&[]).await, Daemon::start(&[]).await);
     let mut expected = Vec::new();
     for (method, params) in calls.clone() {
         expected.push(alone.try_call(method, params).await);
     }
-    assert_eq!(expected.iter().flatten().count(), 4);
+    assert_eq!(expected.iter().flatten().count(), 6);
     assert_eq!(batched.batch(calls.clone()).await, expected);
     let (_chain, _node, relayed) = behind_a_node().await;
     assert_eq!(relayed.batch(calls).await, expected);
@@ -409,6 +412,6 @@ async fn a_batch_answers_like_its_calls_one_by_one_and_shares_their_sync() {
     let syncs = async || batched.metric("txpool_journal_sync_seconds_count").await.unwrap();
     let before = syncs().await;
     let named = |nonce| with_terms(pay(nonce, 1, 100), json!({ "reference": format!("{nonce}") }));
-    assert!(batched.batch((3..53).map(named)).await.iter().all(Result::is_ok));
+    assert!(batched.batch((4..54).map(named)).await.iter().all(Result::is_ok));
     assert!(syncs().await - before < 5.0);
 }

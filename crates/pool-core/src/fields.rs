@@ -22,7 +22,7 @@ use alloy_rlp::{Decodable, Header};
 
 use crate::Tx;
 
-/// An encoding that alloy has made, and where the fields up to its data begin. Those before the data
+/// An encoding that alloy has made or checked, and where the fields up to its data begin. Those before the data
 /// have fixed bounds, so it begins within the first 128 bytes.
 #[derive(Clone)]
 pub(crate) struct Fields {

@@ -4,7 +4,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use alloy_primitives::map::AddressMap;
 use alloy_primitives::{Address, U256};
+use itertools::Itertools;
 
 use crate::pool::sender_mut;
 use crate::{
@@ -13,8 +15,7 @@ use crate::{
 };
 
 impl Pool {
-    /// Applies new blocks or a reorg. It also fills a new pool with what an old one had saved: pass
-    /// that as `lost`.
+    /// Applies new blocks or a reorg.
     pub fn apply_head(&mut self, update: HeadUpdate, now: Time) -> Changes {
         self.operate(now, |pool| {
             let previous = std::mem::replace(&mut pool.head, update.head);
@@ -23,7 +24,8 @@ impl Pool {
             let mut touched = BTreeSet::new();
             for saved in update.lost {
                 touched.insert(saved.tx.sender());
-                pool.put_back(saved);
+                let barred = pool.bar(&saved.tx);
+                pool.put_back(saved, barred);
             }
             for mined in &update.mined {
                 if pool.senders.contains_key(&mined.sender) {
@@ -51,6 +53,42 @@ impl Pool {
         })
     }
 
+    /// Fills a new pool with what an old one had `saved`, in the order of their arrival. Returns only
+    /// the exits of those that the rules and limits now in force leave out.
+    ///
+    /// It comes to the same as passing them to [`Self::apply_head`] as `lost`. But it finishes one sender
+    /// before the next, so that it works within the processor's cache.
+    pub fn restore(
+        &mut self,
+        saved: Vec<Saved>,
+        accounts: &AddressMap<Account>,
+        now: Time,
+    ) -> Changes {
+        let first_arrival = self.serial;
+        let mut saved: Vec<_> = (saved.into_iter().zip(first_arrival..))
+            .map(|(saved, arrival)| (saved.tx.sender(), arrival, self.bar(&saved.tx), saved))
+            .collect();
+        let mut serial = first_arrival + saved.len() as u64;
+        saved.sort_unstable_by_key(|&(sender, arrival, ..)| (sender, arrival));
+        let mut changes = Changes::new();
+        for (address, own) in &saved.into_iter().chunk_by(|(sender, ..)| *sender) {
+            let own_changes = self.operate(now, |pool| {
+                for (_, arrival, barred, saved) in own {
+                    pool.serial = arrival;
+                    pool.put_back(saved, barred);
+                }
+                pool.serial = serial;
+                accounts.get(&address).into_iter().for_each(|it| pool.set_account(address, *it));
+                pool.settle(address);
+            });
+            serial = self.serial;
+            changes.extend(own_changes.into_iter().filter(|change| change.step == Step::Left));
+        }
+        let cut = self.operate(now, |pool| pool.enforce_limits(None));
+        changes.extend(cut.into_iter().filter(|change| change.step == Step::Left));
+        changes
+    }
+
     /// Takes a pooled sender's balance from a reading of its account at the head or later.
     ///
     /// The nonce stays: only blocks can tell what became of the transactions below a later one. Until
@@ -67,19 +105,25 @@ impl Pool {
         })
     }
 
-    fn put_back(&mut self, Saved { tx, origin, local }: Saved) {
+    fn put_back(&mut self, Saved { tx, origin, local }: Saved, barred: Option<Reason>) {
         let key = tx.key();
         // It could pay when it was mined, so it is taken to be solvent until its account is read.
         let presumed = Account { nonce: key.nonce, balance: U256::MAX, delegated: false };
         self.ensure_sender(key.sender, presumed, local || self.config.locals.contains(&key.sender));
         if !self.entries.contains_key(&key) {
-            self.insert_unjudged(tx, origin, Step::Returned);
+            self.insert_unjudged(tx, origin, Step::Returned, barred);
         }
     }
 
     /// Adds, at a free key, a transaction that was admitted at another time or place.
-    pub(crate) fn insert_unjudged(&mut self, tx: Arc<Tx>, origin: Origin, step: Step) {
-        let (key, barred) = (tx.key(), self.bar(&tx));
+    pub(crate) fn insert_unjudged(
+        &mut self,
+        tx: Arc<Tx>,
+        origin: Origin,
+        step: Step,
+        barred: Option<Reason>,
+    ) {
+        let key = tx.key();
         let sender = sender_mut(&mut self.senders, key.sender);
         if key.nonce < sender.account.nonce {
             sender.restart_run(key.nonce);
@@ -134,13 +178,15 @@ impl Pool {
 
     /// Drops what the head's rules bar, or for a local, holds it in the queue until they change.
     fn check_again(&mut self, address: Address) {
-        let sender = sender_mut(&mut self.senders, address);
-        let local = sender.local;
-        sender.restart_run(sender.account.nonce);
         let verdicts: Vec<_> = (self.entries_from(address, 0))
             .map(|entry| (entry.tx.key(), entry.barred, self.bar(&entry.tx)))
             .filter(|(_, before, now)| before != now)
             .collect();
+        let sender = sender_mut(&mut self.senders, address);
+        let local = sender.local;
+        if !verdicts.is_empty() {
+            sender.restart_run(sender.account.nonce);
+        }
         for (key, _, barred) in verdicts {
             match barred {
                 Some(reason) if !local => self.discard(key, reason),

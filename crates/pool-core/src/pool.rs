@@ -33,7 +33,7 @@ pub struct Pool {
     pub(crate) sender_index: SenderIndex,
     pub(crate) reserved: Reserved,
     /// Orders arrivals and heartbeats that share a millisecond.
-    serial: u64,
+    pub(crate) serial: u64,
     /// The time of the operation under way, and what it has done so far.
     pub(crate) now: Time,
     changes: Changes,

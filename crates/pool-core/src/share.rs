@@ -88,11 +88,12 @@ impl Pool {
                 }
                 None => {
                     pool.take(key, State::Replaced(tx.hash()));
-                    if pool.bar(&tx).is_some() {
+                    let barred = pool.bar(&tx);
+                    if barred.is_some() {
                         let sender = sender_mut(&mut pool.senders, key.sender);
                         sender.restart_run(sender.account.nonce);
                     }
-                    pool.insert_unjudged(tx, Origin::Rpc, Step::Arrived);
+                    pool.insert_unjudged(tx, Origin::Rpc, Step::Arrived, barred);
                 }
             }
             pool.settle(key.sender);

@@ -6,7 +6,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::OnceLock;
 
-use alloy_eips::eip2718::{Decodable2718, Encodable2718};
+use alloy_eips::eip2718::{Decodable2718, Eip2718Error, Encodable2718};
 use alloy_eips::eip4844::{BYTES_PER_BLOB, DATA_GAS_PER_BLOB};
 use alloy_primitives::aliases::U192;
 use alloy_primitives::ruint::Uint;
@@ -88,11 +88,28 @@ impl Tx {
         Self::new(&signed, sender, authorities)
     }
 
+    /// Reads the encoding at the start of `bytes`, and moves past it. It takes the caller's word for
+    /// the hash too, and so needs no cryptography.
+    pub fn from_stored(
+        bytes: &mut &[u8],
+        hash: TxHash,
+        sender: Address,
+        authorities: Box<[Address]>,
+    ) -> Result<Self, Eip2718Error> {
+        let all = *bytes;
+        Signed::decode_2718(bytes)?;
+        Ok(Self::of_raw(all[..all.len() - bytes.len()].into(), hash, sender, authorities))
+    }
+
     fn new(signed: &Signed, sender: Address, authorities: Box<[Address]>) -> Self {
+        Self::of_raw(signed.encoded_2718().into(), *signed.tx_hash(), sender, authorities)
+    }
+
+    fn of_raw(raw: Box<[u8]>, hash: TxHash, sender: Address, authorities: Box<[Address]>) -> Self {
         let has_extras = !authorities.is_empty();
         Self {
-            fields: Fields::of(signed.encoded_2718().into()),
-            hash: *signed.tx_hash(),
+            fields: Fields::of(raw),
+            hash,
             sender,
             received_at: None,
             capitals: OnceLock::new(),

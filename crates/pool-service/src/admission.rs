@@ -166,11 +166,6 @@ impl Admission {
         Some(self.candidates.get(place)?.as_ref().ok()?.tx.clone())
     }
 
-    /// Whether one of the candidates before `place` has this `hash`.
-    pub(crate) fn comes_before(&self, hash: &TxHash, place: usize) -> bool {
-        self.candidates[..place].iter().flatten().any(|earlier| earlier.tx.hash() == *hash)
-    }
-
     /// Gives a candidate its bumps and the client's demands, or fails it for them.
     pub(crate) fn set_terms(&mut self, place: usize, terms: Result<(Arc<Tx>, Demands), SendError>) {
         let Some(next) = self.candidates.get_mut(place) else { return };

@@ -25,6 +25,8 @@ use crate::state::State;
 
 /// How long after the start a send may wait for the chain to be heard from.
 const FIRST_HEAD_WAIT: Duration = Duration::from_secs(3);
+/// A sync that takes longer is an outage, in which reads go on and events wait.
+const OWED_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
 /// The pool's place on the chain, readable without the mutex.
 #[derive(Clone, Copy, Debug)]
@@ -170,10 +172,10 @@ impl Context {
         self.read(|state| *self.owed_events.lock() = state.pool.outbox().ticket());
     }
 
-    /// Waits until the events of every acknowledged send are published, or the journal is down.
+    /// Waits until the events of every acknowledged send are published, unless the disk fails or hangs.
     pub(crate) async fn publish_owed_events(&self) {
         let owed = *self.owed_events.lock();
-        let _ = self.hurry(owed).await;
+        let _ = tokio::time::timeout(OWED_EVENTS_WAIT, self.hurry(owed)).await;
     }
 
     /// Waits for a commit that may have been deferred.

@@ -193,8 +193,8 @@ impl Event {
     }
 }
 
-/// Each reader holds a copy of the one of the group that it has reached.
-type Readers = Arc<()>;
+/// While a subscriber holds a group's pin, that group and all after it are kept as far as they fit.
+type Pin = Arc<()>;
 
 /// The events of one commit.
 #[derive(Debug)]
@@ -204,7 +204,7 @@ struct Group {
     /// The feed's position before the first event, and then after each.
     positions: Box<[u64]>,
     weight: usize,
-    readers: Readers,
+    pin: Pin,
 }
 
 #[derive(Debug, Default)]
@@ -213,9 +213,9 @@ struct Ring {
     weight: usize,
     /// The feed's position after the newest event.
     position: u64,
-    /// The sequence number and the readers of the next group.
+    /// The sequence number and the pin of the next group.
     end: u64,
-    readers: Readers,
+    pin: Pin,
 }
 
 impl Ring {
@@ -226,6 +226,11 @@ impl Ring {
         }
         let after = self.groups.partition_point(|group| group.first <= sequence);
         after.checked_sub(1).map(|index| self.groups.get(index)).ok_or(CursorError::TooOld)
+    }
+
+    /// The pin of the group that holds the event numbered `sequence`, or will.
+    fn pin_of(&self, sequence: u64) -> &Pin {
+        self.group_holding(sequence).ok().flatten().map_or(&self.pin, |group| &group.pin)
     }
 
     /// The number of the event that brought the feed to `position`.
@@ -262,12 +267,12 @@ impl Events {
         self.keeps_what_was_read.store(true, Ordering::Relaxed);
     }
 
-    /// Only the journal's thread publishes.
+    /// Makes `events` readable. Only the journal's thread publishes, and then [wakes](Self::wake_readers).
     pub(crate) fn publish(&self, events: Vec<Event>) {
         if events.is_empty() {
             return;
         }
-        let (first, weight) = (*self.end.borrow(), events.iter().map(Event::weight).sum());
+        let (first, weight) = (self.ring.read().end, events.iter().map(Event::weight).sum());
         let end = first + events.len() as u64;
         let mut position = self.ring.read().position;
         let before = [position];
@@ -278,10 +283,10 @@ impl Events {
         let positions = before.into_iter().chain(after_each).collect();
         let (events, mut expired) = (events.into(), Vec::new());
         let mut ring = self.ring.write();
-        let readers = std::mem::take(&mut ring.readers);
-        let group = Arc::new(Group { first, events, positions, weight, readers });
+        let pin = std::mem::take(&mut ring.pin);
+        let group = Arc::new(Group { first, events, positions, weight, pin });
         let drops_read = !self.keeps_what_was_read.load(Ordering::Relaxed);
-        let is_spent = |group: &Group| drops_read && Arc::strong_count(&group.readers) == 1;
+        let is_spent = |group: &Group| drops_read && Arc::strong_count(&group.pin) == 1;
         // Room is made before the new group counts, so that one huge group does not push out what a
         // prompt reader has yet to see.
         while (ring.weight > self.capacity || ring.groups.front().is_some_and(|it| is_spent(it)))
@@ -293,14 +298,21 @@ impl Events {
         ring.weight += weight;
         (ring.position, ring.end) = (position, end);
         ring.groups.push_back(group);
+        // What has expired is freed without the lock.
         drop(ring);
-        self.end.send_replace(end);
+    }
+
+    /// Wakes those who wait for events. It comes after the replies of the same commit, which would
+    /// otherwise queue behind every subscriber.
+    pub(crate) fn wake_readers(&self) {
+        let end = self.ring.read().end;
+        self.end.send_if_modified(|known| std::mem::replace(known, end) != end);
     }
 
     /// A reader of all that happens from now on.
     pub fn subscribe(self: &Arc<Self>) -> Subscriber {
         let ring = self.ring.read();
-        self.subscriber(ring.end, &ring.readers)
+        self.subscriber(&ring, ring.end)
     }
 
     /// A reader of all that happened after `cursor`, if the ring has that. Else the feed may.
@@ -313,12 +325,12 @@ impl Events {
         if cursor.feed != self.feed || sequence >= ring.end {
             return None;
         }
-        let group = ring.group_holding(sequence + 1).ok()?;
-        Some(self.subscriber(sequence + 1, group.map_or(&ring.readers, |group| &group.readers)))
+        ring.group_holding(sequence + 1).ok().map(|_| self.subscriber(&ring, sequence + 1))
     }
 
-    fn subscriber(self: &Arc<Self>, next: u64, among: &Readers) -> Subscriber {
-        Subscriber { events: self.clone(), end: self.end.subscribe(), next, among: among.clone() }
+    fn subscriber(self: &Arc<Self>, ring: &Ring, next: u64) -> Subscriber {
+        let pins = [next; 2].map(|sequence| ring.pin_of(sequence).clone());
+        Subscriber { events: self.clone(), end: self.end.subscribe(), next, pins }
     }
 }
 
@@ -328,8 +340,8 @@ pub struct Subscriber {
     events: Arc<Events>,
     end: watch::Receiver<u64>,
     next: u64,
-    /// Keeps the groups from the one that it read last.
-    among: Readers,
+    /// Of the group that it last looked at, and of the next, which it needs once it has read that one.
+    pins: [Pin; 2],
 }
 
 /// Consecutive events of the stream.
@@ -366,11 +378,10 @@ impl Subscriber {
 
     /// Like [`Self::try_next`], but it does not move past them.
     pub fn peek(&mut self, limit: usize) -> Result<Option<EventBatch>, CursorError> {
-        let group = self.events.ring.read().group_holding(self.next)?.cloned();
-        let Some(group) = group else { return Ok(None) };
-        if !Arc::ptr_eq(&self.among, &group.readers) {
-            self.among = group.readers.clone();
-        }
+        let ring = self.events.ring.read();
+        let Some(group) = ring.group_holding(self.next)?.cloned() else { return Ok(None) };
+        self.pins =
+            [&group.pin, ring.pin_of(group.first + group.events.len() as u64)].map(Pin::clone);
         let start = (self.next - group.first) as usize;
         let range = start..group.events.len().min(start.saturating_add(limit));
         Ok(Some(EventBatch { group, range, feed: self.events.feed, run: self.events.run }))
@@ -428,6 +439,16 @@ mod tests {
         assert_eq!(drain(&mut prompt).unwrap().len(), 2);
         assert_eq!(drain(&mut idle), Err(CursorError::TooOld));
         assert!(events.resume(second).is_none());
+    }
+
+    #[test]
+    fn a_reader_that_has_passed_a_group_too_large_to_keep_misses_nothing_after_it() {
+        let events = Arc::new(Events::new(4 * EVENT_OVERHEAD, Cursor::stored(B64::ZERO, 0)));
+        let mut reader = events.subscribe();
+        events.publish((0..6).map(Event::Reorg).collect());
+        assert_eq!(drain(&mut reader).unwrap().len(), 6);
+        (6..9).for_each(|number| events.publish(vec![Event::Reorg(number)]));
+        assert_eq!(drain(&mut reader).unwrap().len(), 3);
     }
 
     #[test]

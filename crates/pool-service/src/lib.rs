@@ -62,7 +62,7 @@ pub use feed::{Batch, FeedError, FeedReader, Lag, Outlet};
 pub use history::{REFERENCE_LIFETIME, Timeline};
 pub use journal::{JournalDown, Store};
 pub use obstacles::Blocker;
-pub use payments::request::{Attached, SendTerms};
+pub use payments::request::SendTerms;
 pub use payments::transfer::ExportCursor;
 pub use recent::Recent;
 pub use replica::{Age, ChainView, Replica, Subject};

@@ -16,15 +16,20 @@ use crate::error::{Rejected, SendError};
 const PATIENCE: Duration = Duration::from_secs(2);
 const RECEIPTS_AT_ONCE: usize = 8;
 
-/// Turns each `nonce too low` of a transaction that was itself mined into [`SendError::Mined`].
-pub(crate) async fn recognize_mined(context: &Context, results: &mut [SendResult]) {
+/// Turns each `nonce too low` of a transaction that was itself mined into [`SendError::Mined`], but for
+/// those at the places `excepted`.
+pub(crate) async fn recognize_mined(
+    context: &Context,
+    results: &mut [SendResult],
+    excepted: &[usize],
+) {
     let too_low = |result: &SendResult| match result {
         Err(Rejected { hash, error: SendError::Refused(Refusal::NonceTooLow { .. }) }) => *hash,
         _ => None,
     };
     let mut unknown = Vec::new();
     for (place, result) in results.iter_mut().enumerate() {
-        let Some(hash) = too_low(result) else { continue };
+        let Some(hash) = too_low(result).filter(|_| !excepted.contains(&place)) else { continue };
         let known = context.read(|state| {
             let outcome = state.pool.history().get(&hash)?;
             (outcome.used_at.is_some() && outcome.unknown_after.is_none()).then_some(outcome.state)

@@ -53,6 +53,7 @@ impl Running {
                 &store,
                 || context.take_commit(),
                 |it| publish(&context, it),
+                || context.events().wake_readers(),
             );
             drop(store);
             ended.send(outcome)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use alloy_eips::eip2718::EIP7702_TX_TYPE_ID;
 use alloy_primitives::Address;
 use alloy_primitives::map::AddressMap;
 use pool_core::{Account, Origin, Refusal, Rules, Signed, Tx};
@@ -46,6 +47,7 @@ pub struct Sends<'a> {
     /// The commit that covers what was admitted or reserved.
     ticket: Ticket,
     has_waited_for_nodes: bool,
+    never_called_mined: Vec<usize>,
     started: Instant,
     places: Option<SemaphorePermit<'a>>,
 }
@@ -63,11 +65,29 @@ impl<'a> Sends<'a> {
         let refused = candidates.iter().filter(|candidate| candidate.is_err()).count();
         drop(places.as_mut().map(|places| places.split(refused)));
         let (admission, ticket) = (Admission::new(Origin::Rpc, candidates), Ticket::default());
-        Self { context, admission, ticket, has_waited_for_nodes: false, started, places }
+        Self {
+            context,
+            admission,
+            ticket,
+            has_waited_for_nodes: false,
+            never_called_mined: Vec::new(),
+            started,
+            places,
+        }
     }
 
     pub(crate) const fn admission_mut(&mut self) -> &mut Admission {
         &mut self.admission
+    }
+
+    /// Keeps the send at `place` from being told that it was mined, which its sender would take for success.
+    pub(crate) fn never_call_mined(&mut self, place: usize) {
+        self.never_called_mined.push(place);
+    }
+
+    /// Makes reads of events wait for those of what has been admitted, though it is not yet answered.
+    pub fn show_in_events(&self) {
+        self.context.owe_events();
     }
 
     /// Stops counting against the limit on sends under way. Call it before waiting for anything else, or
@@ -113,7 +133,7 @@ impl<'a> Sends<'a> {
             }),
         });
         let mut results: Vec<_> = results.collect();
-        recognize_mined(self.context, &mut results).await;
+        recognize_mined(self.context, &mut results, &self.never_called_mined).await;
         // Wallets take `already known` for success, and the nodes' refusal must outlast a crash too.
         let promised = |result: &SendResult| match result {
             Ok(hash) => Some(*hash),
@@ -340,7 +360,9 @@ async fn check_all(context: &Arc<Context>, raws: Vec<Vec<u8>>) -> Vec<Result<Can
     context.wait_for_first_head().await;
     let (rules, received_at) = (context.head().rules, unix_time());
     let size = raws.iter().map(Vec::len).sum();
-    if raws.len() <= INLINE_COUNT && size <= INLINE_SIZE {
+    // Each authorization is one more signature to recover.
+    let may_authorize = raws.iter().any(|raw| raw.first() == Some(&EIP7702_TX_TYPE_ID));
+    if raws.len() <= INLINE_COUNT && size <= INLINE_SIZE && !may_authorize {
         return raws.iter().map(|raw| check(context, raw, &rules, received_at)).collect();
     }
     context.bytes_in_checks().fetch_add(size, Relaxed);

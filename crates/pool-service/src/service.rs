@@ -19,7 +19,7 @@ use crate::events::Events;
 use crate::exported::{Exported, Version};
 use crate::feed::{FeedReader, Outlet};
 use crate::journal::JournalDown;
-use crate::payments::request::{self, Attached, SendTerms};
+use crate::payments::request::{self, SendTerms};
 use crate::payments::rules::label_of;
 use crate::payments::transfer::{self, ExportCursor};
 use crate::readers;
@@ -80,20 +80,9 @@ impl Service {
         request::send(&self.context, sends, terms).await
     }
 
-    /// Gives `terms` to the transaction at `place` of `sends`, which has yet to be admitted. If this
-    /// returns something, pass that transaction's result through [`Self::conclude`].
-    pub async fn attach(
-        &self,
-        sends: &mut Sends<'_>,
-        place: usize,
-        terms: SendTerms,
-    ) -> Option<Attached> {
-        request::attach(&self.context, sends, place, terms).await
-    }
-
-    /// What the `result` of its admission means for a send with terms.
-    pub fn conclude(&self, attached: Attached, result: SendResult) -> SendResult {
-        attached.conclude(&self.context, result)
+    /// Admits the next transactions of `sends`, one for each of `terms`. `None` stands for a plain send.
+    pub async fn admit_with(&self, sends: &mut Sends<'_>, terms: Vec<Option<SendTerms>>) {
+        request::admit(&self.context, sends, terms).await;
     }
 
     /// The version of a named payment that won its nonce, or else the newest.

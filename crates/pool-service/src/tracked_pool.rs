@@ -65,9 +65,7 @@ impl TrackedPool {
         for saved in lost.iter().filter(|saved| is_relayed && saved.origin == Origin::Rpc) {
             this.deliveries.presume_live(saved.tx.hash());
         }
-        let update =
-            HeadUpdate { accounts: accounts.clone(), lost, ..HeadUpdate::new(position.head) };
-        let mut changes = this.pool.apply_head(update, Time::default());
+        let mut changes = this.pool.restore(lost, &accounts, Time::default());
         changes.extend(this.pool.set_price_limit(config.pool.price_limit, Time::default()));
         for outcome in outcomes {
             this.to_look_up.extend(outcome.lacks_receipt().then_some(outcome.key));

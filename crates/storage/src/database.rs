@@ -142,8 +142,13 @@ impl Database {
         if last_commit < witnessed {
             return Err(damaged(format!("it ends at commit {last_commit} of {witnessed}")));
         }
+        // The first commit is the label's, so these are all that is left of a store, and must not be tidied.
+        if last_commit == 0 && !values::found(original).map_err(DiskError::io(original))?.is_empty()
+        {
+            return Err(damaged("it has files of values, and no commit".into()));
+        }
         for file in values::listed(database.db(), original)? {
-            file.read(original)?.ok_or_else(|| file.missing(original))?;
+            file.read_value(original)?.ok_or_else(|| file.missing(original))?;
         }
         Ok(database)
     }
@@ -152,16 +157,10 @@ impl Database {
         self.db.as_ref().expect("it is taken only by drop")
     }
 
-    /// Closes it, and drops its log and its tail from the page cache. Linux marks pages as clean after it fails
-    /// to write them, so the cache would show a log that the disk does not have, and later commits
-    /// would build on that.
+    /// Closes it, so that the next open finds what the disk holds.
     pub(crate) fn close_after_failure(mut self) {
         self.close();
-        for file in self.tail.iter().map(|tail| &tail.file).chain([&self.log]) {
-            let _ = file.sync_data();
-            #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fadvise(&**file, 0, None, rustix::fs::Advice::DontNeed);
-        }
+        files::drop_from_cache(&self.log);
     }
 
     /// sled panics if its last sync fails.

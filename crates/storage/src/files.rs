@@ -14,6 +14,14 @@ pub fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
+/// Makes the next read of `file` come from the disk. Linux marks pages as clean after it fails to write
+/// them, so the cache could show what the disk does not have, and later commits would build on that.
+pub(crate) fn drop_from_cache(file: &File) {
+    let _ = file.sync_data();
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
 /// Makes a new store's names durable. The store's folder, the data folder and its parent may all be
 /// new. A folder that we may not open is skipped: we cannot have created anything in it.
 pub(crate) fn sync_names(folder: &Path) -> io::Result<()> {

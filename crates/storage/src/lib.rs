@@ -31,7 +31,7 @@ use crate::database::{COMMIT_KEY, Database};
 pub use crate::error::DiskError;
 pub use crate::files::sync_path;
 use crate::values::{NO_COMMIT, ValueFile, Writer};
-use crate::witness::Witness;
+use crate::witness::{Slot, Witness};
 
 /// Longer values are stored in pieces of this size, under their key and a four-byte index. sled keeps
 /// 256 pages in memory however small its cache is, so larger pieces cost memory.
@@ -197,14 +197,14 @@ impl Disk {
         let flushed = db.apply_batch(writes).and_then(|()| db.flush());
         flushed.map_err(|error| self.fail(DiskError::from_sled(&self.path, error)))?;
         self.written(log.sync_data())?;
-        self.note_commit(number, next_tail)?;
+        self.note_commit(Slot::Sled, number, next_tail)?;
         batch.files_dropped.into_iter().for_each(|file| file.delete(&self.path));
         Ok(())
     }
 
     /// Takes note that a sync covers the commit `number`, which leaves this `tail`.
-    fn note_commit(&self, number: u64, tail: Option<Writer>) -> Result<(), DiskError> {
-        self.written(self.witness.record(number))?;
+    fn note_commit(&self, slot: Slot, number: u64, tail: Option<Writer>) -> Result<(), DiskError> {
+        self.written(self.witness.record(slot, number))?;
         self.last_commit.store(number, Relaxed);
         self.with_database(|database| database.tail = tail)
     }
@@ -289,7 +289,7 @@ impl Disk {
                     piece.map_err(|error| DiskError::from_sled(&self.path, error))?;
                 if let Some(own_key) = piece_key.strip_suffix(&IN_A_FILE) {
                     let file = ValueFile::from_bytes(&piece, &self.path)?;
-                    match file.read(&self.path)? {
+                    match file.read_value(&self.path)? {
                         Some(value) => return Ok(Some((own_key.into(), value))),
                         // A commit has deleted it since the scan began.
                         None if !self.contains(own_key)? => continue,

@@ -12,7 +12,8 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::values::{NO_COMMIT, ValueFile, Writer};
-use crate::{Batch, Disk, DiskError, FILE_FROM};
+use crate::witness::Slot;
+use crate::{Batch, Disk, DiskError, FILE_FROM, files};
 
 const TAIL_KEY: &[u8] = b"\0tail";
 /// A value is read whole, and its space comes back only with the whole.
@@ -29,14 +30,16 @@ pub(crate) fn recover(
     let name = db.get(TAIL_KEY).map_err(|error| DiskError::from_sled(store, error))?;
     let Some(name) = name else { return Ok(None) };
     let mut tail = ValueFile::from_bytes(&name, store)?;
-    let bytes = tail.bytes(store)?.ok_or_else(|| tail.missing(store))?;
+    let writer = Writer::open(tail, store)?;
+    files::drop_from_cache(&writer.file);
+    let bytes = tail.read_file(store)?.ok_or_else(|| tail.missing(store))?;
     for frame in tail.frames(&bytes) {
         if frame.commit != *last_commit + 1 || frame.commit > at_most {
             break;
         }
         (tail, *last_commit) = (tail.up_to(frame.payload.end as u64), frame.commit);
     }
-    Writer::open(tail, store).map(Some).map_err(DiskError::io(store))
+    Ok(Some(Writer { value: tail, ..writer }))
 }
 
 impl Disk {
@@ -45,7 +48,7 @@ impl Disk {
         let Some(Writer { value, .. }) = self.with_database(|it| it.tail.clone())? else {
             return Ok(Vec::new());
         };
-        value.read(&self.path)?.ok_or_else(|| value.missing(&self.path))
+        value.read_value(&self.path)?.ok_or_else(|| value.missing(&self.path))
     }
 
     /// Commits `batch`, and with it adds `bytes` to the tail. Returns whether that closed the tail, which
@@ -66,10 +69,11 @@ impl Disk {
             Some(tail) if batch.writes.is_empty() && len <= MAX_TAIL => {
                 let number = self.last_commit.load(Relaxed) + 1;
                 let tail = self.written(tail.append(number, bytes))?;
-                return self.note_commit(number, Some(tail)).map(|()| false);
+                return self.note_commit(Slot::Tail, number, Some(tail)).map(|()| false);
             }
             Some(tail) if len < FILE_FROM as u64 => {
-                batch.insert(key, &[&self.tail()?, bytes].concat());
+                let so_far = self.tail().map_err(|error| self.fail(error))?;
+                batch.insert(key, &[&so_far, bytes].concat());
                 Writer { value: tail.value.up_to(0), ..tail }
             }
             Some(tail) => {

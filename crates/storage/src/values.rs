@@ -9,7 +9,6 @@
 //! checksum, the payload's length, and the number of the commit that the frame is, if it is one.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -54,7 +53,7 @@ pub(crate) struct Frame {
 
 impl ValueFile {
     /// All of the file's bytes, or `None` if it is gone.
-    pub(crate) fn bytes(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
+    pub(crate) fn read_file(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
         match fs::read(self.path(store)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read.map(Some).map_err(DiskError::io(&self.path(store))),
@@ -74,8 +73,8 @@ impl ValueFile {
     }
 
     /// The value, or `None` if its file is gone.
-    pub(crate) fn read(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
-        let Some(mut bytes) = self.bytes(store)? else { return Ok(None) };
+    pub(crate) fn read_value(self, store: &Path) -> Result<Option<Vec<u8>>, DiskError> {
+        let Some(mut bytes) = self.read_file(store)? else { return Ok(None) };
         bytes.truncate(self.len as usize);
         let payloads: Vec<_> = self.frames(&bytes).map(|frame| frame.payload).collect();
         if payloads.last().map_or(0, |last| last.end) as u64 != self.len {
@@ -157,11 +156,12 @@ impl Writer {
     }
 
     /// Goes on at the end of `value`, over whatever follows it.
-    pub(crate) fn open(value: ValueFile, store: &Path) -> io::Result<Self> {
-        Ok(Self {
-            file: File::options().read(true).write(true).open(value.path(store))?.into(),
-            value,
-        })
+    pub(crate) fn open(value: ValueFile, store: &Path) -> Result<Self, DiskError> {
+        match File::options().read(true).write(true).open(value.path(store)) {
+            Ok(file) => Ok(Self { file: file.into(), value }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(value.missing(store)),
+            Err(error) => Err(DiskError::io(&value.path(store))(error)),
+        }
     }
 
     /// Adds one frame, and syncs it.
@@ -191,16 +191,24 @@ pub(crate) fn listed(db: &sled::Db, store: &Path) -> Result<Vec<ValueFile>, Disk
     db.scan_prefix(LIST_PREFIX).keys().map(parse).collect()
 }
 
-/// Makes the folder for the files, and deletes those in it that are not `in_use`.
+/// The files in the folder for values, in use or not. What others have put there is left out.
+pub(crate) fn found(store: &Path) -> io::Result<Vec<ValueFile>> {
+    let entries = match fs::read_dir(store.join(FOLDER)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let parse = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let file = ValueFile { id: u64::from_str_radix(&name, 16).ok()?, len: 0 };
+        (file.name() == name).then_some(file)
+    };
+    entries.filter_map(|entry| entry.map(parse).transpose()).collect()
+}
+
+/// Makes the folder for the files, and deletes those that are not `in_use`.
 pub(crate) fn tidy(store: &Path, in_use: impl Iterator<Item = ValueFile>) -> io::Result<()> {
-    let names: HashSet<OsString> = in_use.map(|file| file.name().into()).collect();
-    let folder = store.join(FOLDER);
-    fs::create_dir_all(&folder)?;
-    for entry in fs::read_dir(&folder)? {
-        let entry = entry?;
-        if !names.contains(&entry.file_name()) && entry.file_type()?.is_file() {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
+    let ids: HashSet<_> = in_use.map(|file| file.id).collect();
+    let unused = found(store)?.into_iter().filter(|file| !ids.contains(&file.id));
+    unused.for_each(|file| file.delete(store));
+    fs::create_dir_all(store.join(FOLDER))
 }

@@ -113,6 +113,21 @@ fn a_torn_commit_is_written_over_and_one_that_was_synced_is_missed() {
     fs::write(&tail, fs::read(&tail).unwrap().split_last().unwrap().1).unwrap();
     assert!(matches!(Disk::open(store), Err(DiskError::Damaged { .. })));
 
+    assert_eq!(fs::read(&witness).unwrap()[..16], before[..16], "older versions read only this");
     fs::write(&witness, before).unwrap();
     assert_eq!(add(b" too"), b"kept too");
+}
+
+#[test]
+fn only_files_that_a_whole_store_has_no_use_for_are_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = folder.path();
+    put(&Disk::open(store).unwrap(), &[(b"a", &large(1))]);
+    fs::write(store.join("values/notes.txt"), "").unwrap();
+    drop(Disk::open(store).unwrap());
+
+    let others = store.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    others.filter(|path| path.is_file()).for_each(|path| fs::remove_file(path).unwrap());
+    assert!(matches!(Disk::open(store), Err(DiskError::Damaged { .. })));
+    assert_eq!(files(store).len(), 2);
 }

@@ -6,7 +6,8 @@
 
 /// Above a listing's chunk and an ordinary batch, which would otherwise each cost a mapping.
 const MAPPED_FROM: i32 = 256 << 10;
-const SPARE_AT_TOP: i32 = 1 << 20;
+/// Above what the largest batch decodes to, which would otherwise be paged in anew for each.
+const SPARE_AT_TOP: i32 = 4 << 20;
 
 /// Call it before any other thread starts.
 #[expect(unsafe_code, reason = "glibc has no other way to set this from within")]

@@ -165,6 +165,29 @@ impl Run {
         }
     }
 
+    /// A restore is a quicker way to what a head with lost transactions does.
+    fn compare_restored(&self, config: Config) {
+        let snapshot = self.pool.snapshot();
+        let mut listed: Vec<_> = snapshot.range(..).collect();
+        listed.sort_by_key(|it| it.arrival);
+        let lost: Vec<_> =
+            listed.iter().map(|it| it.saved(self.pool.is_local(&it.key.sender))).collect();
+        let (head, accounts) =
+            (self.model.head, self.model.accounts.iter().map(|(at, it)| (*at, *it)));
+        let [mut quick, mut usual] = [(); 2].map(|()| Pool::new(config.clone(), head));
+        let exits = quick.restore(lost.clone(), &accounts.clone().collect(), self.model.now);
+        let update = HeadUpdate { accounts: accounts.collect(), lost, ..HeadUpdate::new(head) };
+        let mut changes = usual.apply_head(update, self.model.now);
+        changes.retain(|change| change.step == Step::Left);
+        quick.assert_invariants();
+        let view = |pool: &Pool| {
+            Vec::from_iter(
+                pool.snapshot().range(..).map(|it| (it.tx.hash(), it.pending, it.arrival)),
+            )
+        };
+        assert_eq!((exits.len(), view(&quick)), (changes.len(), view(&usual)));
+    }
+
     fn compare(&self) {
         let (pool, model) = (&self.pool, &self.model);
         pool.assert_invariants();
@@ -206,6 +229,7 @@ proptest! {
     #[test]
     fn the_pool_agrees_with_the_naive_model(
         config in operations::config(),
+        next_config in operations::config(),
         operations in prop::collection::vec(operations::operation(), 1..120),
     ) {
         let mut run = Run::new(config);
@@ -214,6 +238,7 @@ proptest! {
             run.replay(changes);
             run.compare();
         }
+        run.compare_restored(next_config);
     }
 
     #[test]

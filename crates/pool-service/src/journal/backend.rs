@@ -33,7 +33,7 @@ pub(crate) trait Backend: Send + Sync {
     fn open_group(&self) -> Result<Vec<u8>, DiskError>;
 
     /// Applies `edits` in order and adds `records` to the open group, all or none, and returns once a
-    /// sync covers that. Returns whether it has closed the group under `key`, as any edit makes it do.
+    /// sync covers that. Returns whether it has closed the group under `key`, for its edits or its size.
     fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError>;
 
     /// Whether its calls may wait for a disk.

@@ -1,7 +1,7 @@
 //! Where the feed's events are stored.
 //!
-//! An event must share a commit with the change that it tells of, and a commit of one value is much
-//! cheaper than one of two. So new events go into the log with the other records, and stay in memory as
+//! An event must share a commit with the change that it tells of, and a commit that only adds to the log
+//! is much cheaper than any other. So new events go into the log with the other records, and stay in memory as
 //! the *tail*. Once that is full, or before the log is cut, a commit moves it into *chunks* of their
 //! own, which are read on demand and deleted as they fall off the history.
 

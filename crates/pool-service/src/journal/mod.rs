@@ -199,12 +199,14 @@ impl Journal {
         }
     }
 
-    /// The writer's thread: commits what `take` gives, and hands each commit's events to `publish`.
+    /// The writer's thread: commits what `take` gives, hands each commit's events to `publish`, and
+    /// calls `wake_readers` once its waiters are told.
     pub(crate) fn run_writer(
         &self,
         store: &Store,
         take: impl Fn() -> Option<Commit>,
         publish: impl Fn(Vec<Event>),
+        wake_readers: impl Fn(),
     ) -> Result<(), DiskError> {
         let (wakeup, signal) = &self.wakeup;
         loop {
@@ -222,6 +224,7 @@ impl Journal {
                         return Err(error);
                     }
                 }
+                wake_readers();
             }
             if closing {
                 return Ok(());

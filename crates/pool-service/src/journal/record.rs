@@ -11,10 +11,9 @@
 use std::io;
 use std::sync::Arc;
 
-use alloy_eips::eip2718::Decodable2718;
 use alloy_primitives::{Address, B64, B256, TxHash};
 use borsh::{BorshDeserialize, BorshSerialize};
-use pool_core::{Account, Head, Key, Label, Origin, Saved, Signed, State, Terms, Tx};
+use pool_core::{Account, Head, Key, Label, Origin, Saved, State, Terms, Tx};
 
 use crate::deliveries::Delivery;
 use crate::events::TxEvent;
@@ -136,16 +135,12 @@ impl BorshDeserialize for Stored {
         type Fields = (TxHash, Address, Box<[Address]>, Origin, bool, Vec<u8>);
         let (hash, sender, authorities, origin, local, raw) = Fields::deserialize_reader(reader)?;
         let mut rest = &raw[..];
-        let unhashed = Signed::decode_2718(&mut rest).map_err(io::Error::other)?;
+        let tx = Tx::from_stored(&mut rest, hash, sender, authorities).map_err(io::Error::other)?;
         let received_at = if rest.is_empty() { 0 } else { u64::deserialize(&mut rest)? };
         let (label, bumps, bump_after): (Label, Vec<Self>, u64) = unless_absent(&mut rest)?;
         let terms =
             Terms { label, bumps: bumps.into_iter().map(|it| it.0.tx).collect(), bump_after };
-        let signature = *unhashed.signature();
-        // Not `into_typed_transaction`, which computes the hash only to drop it.
-        let signed = Signed::new_unchecked(unhashed.into(), signature, hash);
-        let tx = Tx::with_known_signers(signed, sender, authorities).received(received_at);
-        Ok(Self(Saved { tx: Arc::new(tx.with_terms(terms)), origin, local }))
+        Ok(Self(Saved { tx: Arc::new(tx.received(received_at).with_terms(terms)), origin, local }))
     }
 }
 

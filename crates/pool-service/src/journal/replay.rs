@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use alloy_primitives::B256;
 use alloy_primitives::map::{AddressMap, B256Map, HashMap};
-use alloy_primitives::{Address, B256};
 use pool_core::{Account, Key, Saved};
 
 use super::feed_log::FeedState;
@@ -18,7 +18,7 @@ pub(crate) struct Contents {
     pub(crate) pooled: Vec<Saved>,
     /// What a clean stop saved beside the log.
     pub(crate) saved_at_stop: Vec<Saved>,
-    pub(crate) accounts: Vec<(Address, Account)>,
+    pub(crate) accounts: AddressMap<Account>,
     /// In the order of their serials.
     pub(crate) outcomes: Vec<Outcome>,
 }
@@ -113,7 +113,7 @@ impl Replayed {
             position,
             pooled: self.pooled.into_iter().flatten().collect(),
             saved_at_stop: self.saved_at_stop,
-            accounts: self.accounts.into_iter().collect(),
+            accounts: self.accounts,
             outcomes,
         }
     }

@@ -1,7 +1,9 @@
 //! The work around a send with terms: checking its bumps, and asking the chain what the rules cannot know.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use alloy_primitives::map::AddressMap;
 use alloy_primitives::{Address, Bytes, TxHash, U256};
 use pool_core::{
     Judge, Key, Label, Reference, Refusal, Rules, State as TxState, Terms, Tx, content_digest,
@@ -9,11 +11,12 @@ use pool_core::{
 use state_adapter::{Inclusion, SourceError};
 
 use super::rules::{Demands, Rival, Standing, label_of, nonce_taken};
-use crate::admission::SendResult;
+use crate::admission::{Placed, SendResult};
 use crate::context::Context;
 use crate::error::{Rejected, SendError};
 use crate::history::{Class, NonceUse, Outcome};
 use crate::sends::{Sends, on_all_cores};
+use crate::state::State;
 
 const TRANSFER_GAS: u64 = 21_000;
 
@@ -38,58 +41,120 @@ pub(crate) async fn send(
     mut sends: Sends<'_>,
     terms: SendTerms,
 ) -> SendResult {
-    let attached = attach(context, &mut sends, 0, terms).await;
-    let result = sends.send_one().await;
-    match attached {
-        Some(attached) => attached.conclude(context, result),
-        None => result,
+    admit(context, &mut sends, vec![Some(terms)]).await;
+    sends.finish().await.swap_remove(0)
+}
+
+/// Admits the next transactions of `sends`, one for each of `all_terms`.
+///
+/// Payments of rising nonces and different references go in together, and share one wait for the
+/// nodes. The answer to any other depends on how those before it end, so it goes in by itself.
+pub(crate) async fn admit(
+    context: &Arc<Context>,
+    sends: &mut Sends<'_>,
+    all_terms: Vec<Option<SendTerms>>,
+) {
+    if all_terms.iter().all(Option::is_none) {
+        return sends.admit(all_terms.len()).await;
+    }
+    if all_terms.len() > 1 {
+        // Terms may take a call to the chain each.
+        sends.release_places();
+    }
+    let (mut last_nonces, mut references) = (AddressMap::default(), HashSet::new());
+    let (first, mut together) = (sends.admission_mut().placed().len(), Vec::new());
+    for (place, terms) in (first..).zip(all_terms) {
+        let tx = sends.admission_mut().tx(place);
+        let last_nonce = tx.as_ref().and_then(|tx| last_nonces.insert(tx.sender(), tx.nonce()));
+        let Some((tx, terms)) = tx.zip(terms) else {
+            together.push(None);
+            continue;
+        };
+        let is_contested = last_nonce >= Some(tx.nonce())
+            || terms.reference.clone().is_some_and(|text| !references.insert((tx.sender(), text)))
+            || context.read(|state| state.pool.versions(tx.key()).next().is_some());
+        if is_contested {
+            admit_together(context, sends, &mut together).await;
+        }
+        together.push(Some(attach(context, sends, place, &tx, terms).await));
+        if is_contested {
+            admit_together(context, sends, &mut together).await;
+        }
+    }
+    admit_together(context, sends, &mut together).await;
+}
+
+async fn admit_together(
+    context: &Context,
+    sends: &mut Sends<'_>,
+    together: &mut Vec<Option<Attached>>,
+) {
+    if together.is_empty() {
+        return;
+    }
+    let first = sends.admission_mut().placed().len();
+    sends.admit(together.len()).await;
+    for (place, attached) in (first..).zip(together.drain(..)) {
+        let Some(attached) = attached else { continue };
+        if attached.made_another_payment(context) {
+            sends.never_call_mined(place);
+        }
+        if let Placed::Done(result) = &mut sends.admission_mut().placed()[place] {
+            *result = attached.conclude(context, result.clone());
+        }
     }
 }
 
 /// What is needed to answer a send with terms, once its admission has a result.
-pub struct Attached {
+struct Attached {
     hash: TxHash,
     key: Key,
     reference: Option<Reference>,
     replace: bool,
-    loses_bumps: bool,
+    bumps: Vec<Arc<Tx>>,
+    was_known: bool,
 }
 
-/// Gives `terms` to the transaction at `place` of `sends`, unless that has failed its checks.
-pub(crate) async fn attach(
+/// Gives `terms` to `tx`, which is at `place` of `sends`.
+async fn attach(
     context: &Arc<Context>,
     sends: &mut Sends<'_>,
     place: usize,
+    tx: &Tx,
     terms: SendTerms,
-) -> Option<Attached> {
-    let tx = sends.admission_mut().tx(place)?;
+) -> Attached {
     let (hash, replace) = (tx.hash(), terms.replace);
-    let loses_bumps = !terms.bumps.is_empty()
-        && (sends.admission_mut().comes_before(&hash, place)
-            || context.read(|state| state.pool.has_seen(&hash)));
-    let prepared = prepare(context, &tx, terms).await;
+    let was_known = context.read(|state| state.pool.has_seen(&hash));
+    let prepared = prepare(context, tx, terms).await;
     let reference = prepared.as_ref().ok().and_then(|(_, demands)| demands.reference.clone());
+    let bumps = prepared.as_ref().map(|(tx, _)| tx.bumps().to_vec()).unwrap_or_default();
     sends.admission_mut().set_terms(place, prepared);
-    Some(Attached { hash, key: tx.key(), reference, replace, loses_bumps })
+    Attached { hash, key: tx.key(), reference, replace, bumps, was_known }
 }
 
 impl Attached {
-    pub(crate) fn conclude(self, context: &Context, result: SendResult) -> SendResult {
-        let Self { hash, key, reference, replace, loses_bumps } = self;
-        // A payment with this reference would have been a repeat, so those bytes made another.
-        if let Err(Rejected { error: SendError::Mined { refusal, .. }, .. }) = &result
-            && reference.is_some()
-            && context
-                .read(|state| label_of(&state.pool, &hash).is_some_and(|it| it.pays().is_some()))
-        {
-            return Err(Rejected::of(hash, refusal.clone()));
-        }
+    /// What a refusal means for named bytes: a payment with this reference would have been a repeat.
+    fn made_another_payment(&self, context: &Context) -> bool {
+        let is_named =
+            |state: &State| label_of(&state.pool, &self.hash).and_then(Label::pays).is_some();
+        self.reference.is_some() && context.read(is_named)
+    }
+
+    fn conclude(self, context: &Context, result: SendResult) -> SendResult {
+        let Self { hash, key, reference, replace, bumps, was_known } = self;
         // Known bytes are kept and gain nothing, which the caller has to hear.
         let known = Err(Rejected::of(hash, Refusal::AlreadyKnown));
         if result != Ok(hash) && result != known {
             return result;
         }
-        let Some(reference) = reference else { return if loses_bumps { known } else { result } };
+        let Some(reference) = reference else {
+            // The same bytes may also have come in another request just now, with other bumps or none.
+            let holds_others = |state: &State| {
+                state.pool.pool().by_hash(&hash).is_some_and(|it| it.bumps() != bumps)
+            };
+            let loses_bumps = !bumps.is_empty() && (was_known || context.read(holds_others));
+            return if loses_bumps { known } else { result };
+        };
         context.read(|state| match label_of(&state.pool, &hash).and_then(Label::pays) {
             Some(payment) if payment.reference == reference => Ok(hash),
             // Two workers that pay the same amount to the same recipient sign the same bytes.

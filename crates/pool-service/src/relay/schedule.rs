@@ -133,6 +133,7 @@ impl Schedule {
         if let Some((tx, _)) = sender.reserved.remove(&key.nonce) {
             sender.forget_unsent(&tx);
         }
+        self.wake(key.sender);
         self.tidy(key.sender);
     }
 
@@ -375,6 +376,8 @@ impl Sender {
             let is_due = pooled.taken_in != Some(self.round);
             if !pooled.is_minable(fees)
                 || self.unsent.contains_key(&nonce)
+                // Its replacement may be acknowledged already, ahead of the events that say so.
+                || self.reserved.contains_key(&nonce)
                 || (is_due && self.window == 0)
             {
                 return None;

@@ -11,6 +11,8 @@ use storage::DiskError;
 use super::world::World;
 use crate::journal::{Backend, Edit, Entries};
 
+const MAX_GROUP: usize = 2000;
+
 pub(super) struct MemoryDisk {
     world: World,
     values: Mutex<BTreeMap<Vec<u8>, Vec<u8>>>,
@@ -50,7 +52,10 @@ impl Backend for MemoryDisk {
     fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError> {
         let (mut dice, mut values) = (self.world.dice("commit"), self.values.lock());
         let (group, doubtful) = &mut *self.open_group.lock();
-        let (fails, closes) = (dice.happens(|faults| faults.failed_syncs), !edits.is_empty());
+        let (fails, closes) = (
+            dice.happens(|faults| faults.failed_syncs),
+            !edits.is_empty() || group.len() > MAX_GROUP,
+        );
         doubtful.clear();
         if !fails || dice.rng.bool() {
             if closes {

@@ -54,6 +54,7 @@ impl Process {
                 while context.journal().try_commit(&store, &mut commit, publish).is_err() {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
+                context.events().wake_readers();
             }
         });
         if let Some(member) = &member {

@@ -148,7 +148,7 @@ impl Batches {
             true => None,
             false => Some(self.service.check(raws).await.making_local(caller.makes_local())),
         };
-        let (mut steps, mut attached) = (steps.into_iter().peekable(), Vec::new());
+        let mut steps = steps.into_iter().peekable();
         while !answers.is_full
             && let Some(step) = steps.next()
         {
@@ -164,15 +164,8 @@ impl Batches {
                     {
                         run.push(terms);
                     }
-                    let count = run.len();
-                    answers.list.resize_with(answers.list.len() + count, || None);
-                    for terms in run {
-                        attached.push(match terms {
-                            Some(terms) => self.service.attach(sends, attached.len(), terms).await,
-                            None => None,
-                        });
-                    }
-                    sends.admit(count).await;
+                    answers.list.resize_with(answers.list.len() + run.len(), || None);
+                    self.service.admit_with(sends, run).await;
                 }
                 Step::Beside(first) => {
                     let mut reads = vec![first];
@@ -186,6 +179,9 @@ impl Batches {
                 Step::Alone(request) => {
                     let call = Call::of(&request.extensions);
                     let has_effects = call.is(|method| method.has_effects);
+                    if call.is(|method| method.reads_events) {
+                        sends.iter().for_each(|sends| sends.show_in_events());
+                    }
                     call.room.get_or_init(|| answers.room);
                     let answer = paced(answers.list.len(), request, caller, next).await;
                     answers.push(answer, has_effects);
@@ -193,12 +189,10 @@ impl Batches {
                 Step::Refused(error) => answers.list.push(Some(Err(error))),
             }
         }
-        let Some(sends) = sends else { return Vec::new() };
-        let conclude = |(result, attached)| match attached {
-            Some(attached) => self.service.conclude(attached, result),
-            None => result,
-        };
-        sends.finish().await.into_iter().zip(attached).map(conclude).collect()
+        match sends {
+            Some(sends) => sends.finish().await,
+            None => Vec::new(),
+        }
     }
 }
 

@@ -55,7 +55,7 @@ impl Listing {
     fn write_section(&mut self, out: &mut Json, pending: bool, start: Key) -> Option<Key> {
         let by_sender = !matches!(self.style, Style::ContentFrom(_));
         let end = self.queued.filter(|_| !pending).map_or(*self.style.keys().end(), |it| it.1);
-        let entries = read_ahead(self.snapshot.range(start..=end), pending);
+        let entries = read_ahead(self.snapshot.range(start..=end), pending, self.style);
         for (passed, listed) in entries.enumerate() {
             if out.len() >= CHUNK_SIZE || passed == CHUNK_ENTRIES {
                 return Some(listed.key);
@@ -119,13 +119,20 @@ impl Iterator for Listing {
 fn read_ahead<'a>(
     mut entries: impl Iterator<Item = Listed<'a>>,
     pending: bool,
+    style: Style,
 ) -> impl Iterator<Item = Listed<'a>> {
     let next_window = move || {
         let mut window = Vec::with_capacity(READ_AHEAD);
         window.extend(entries.by_ref().take(READ_AHEAD));
         let written = || window.iter().filter(|it| it.pending == pending).map(|it| it.tx);
         written().for_each(|tx| _ = black_box((tx.raw().len(), tx.sender(), tx.received_at())));
-        written().for_each(|tx| _ = black_box((tx.raw()[0], tx.raw().get(CACHE_LINE).copied())));
+        let raws = || written().map(|tx| tx.raw());
+        // The fields before the data, which are all that a summary needs.
+        raws().for_each(|raw| _ = black_box((raw[0], raw.get(CACHE_LINE).copied())));
+        if style != Style::Inspect {
+            let rest = raws().flat_map(|raw| raw.iter().step_by(CACHE_LINE).skip(2));
+            rest.for_each(|byte| _ = black_box(*byte));
+        }
         (!window.is_empty()).then_some(window)
     };
     std::iter::from_fn(next_window).flatten()
@@ -152,7 +159,7 @@ impl Json {
             Some(to) => self.raw("\"0x").raw(to).raw(": "),
             None => self.raw("\"contract creation: "),
         };
-        match u128::try_from(tx.value()) {
+        match u64::try_from(tx.value()) {
             Ok(value) => _ = self.value(&value),
             Err(_) => _ = write!(self.0, "{}", tx.value()),
         }

@@ -32,6 +32,8 @@ use crate::upstream::wire::Envelope;
 
 /// Besu takes frames of 1 MiB at most, but messages of several, as a blob transaction needs.
 const MAX_FRAME: usize = 1 << 20;
+/// tungstenite zeroes all of it before each read, even one that finds nothing.
+const READ_BUFFER: usize = 16 << 10;
 
 /// Where a subscription's notifications go. It is dropped when the connection ends.
 pub(in crate::upstream) type Sink = mpsc::Sender<Box<RawValue>>;
@@ -74,6 +76,7 @@ impl Socket {
         let mut request = url.as_str().into_client_request().map_err(failure)?;
         request.headers_mut().extend(headers.clone());
         let limits = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER)
             .max_message_size(Some(MAX_REPLY))
             .max_frame_size(Some(MAX_REPLY));
         let tls = Some(Connector::Rustls(TLS.clone()));
