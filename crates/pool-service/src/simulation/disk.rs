@@ -52,10 +52,9 @@ impl Backend for MemoryDisk {
     fn commit(&self, edits: Vec<Edit>, key: &[u8], records: &[u8]) -> Result<bool, DiskError> {
         let (mut dice, mut values) = (self.world.dice("commit"), self.values.lock());
         let (group, doubtful) = &mut *self.open_group.lock();
-        let (fails, closes) = (
-            dice.happens(|faults| faults.failed_syncs),
-            !edits.is_empty() || group.len() > MAX_GROUP,
-        );
+        let fails = dice.happens(|faults| faults.failed_syncs);
+        // As on the real disk, a retry finds the group closed if the failed commit was written.
+        let closes = values.contains_key(key) || !edits.is_empty() || group.len() > MAX_GROUP;
         doubtful.clear();
         if !fails || dice.rng.bool() {
             if closes {
