@@ -151,9 +151,7 @@ async fn an_acknowledged_send_is_submitted_again_though_its_event_cannot_be_stor
     daemon.ready().await;
     send_as_the_disk_fails(Condition::Full, &daemon, &node, &raw).await;
     node.set(|faults| faults.down = true);
-    let is_down =
-        async || daemon.call("txpool_health", [(); 0]).await["upstreams"][0]["up"] == false;
-    until("the loss of the node", is_down).await;
+    daemon.loses_node(0).await;
     node.set(|faults| faults.down = false);
     until("another submission", async || submissions(&node, &raw) > 1).await;
 }

@@ -37,9 +37,7 @@ async fn a_failing_disk_refuses_sends_keeps_reads_and_the_relay_going_and_recove
             (false, "pending".into())
         );
         node.set(|faults| faults.down = true);
-        let is_down =
-            async || daemon.call("txpool_health", [(); 0]).await["upstreams"][0]["up"] == false;
-        until("the loss of the node", is_down).await;
+        daemon.loses_node(0).await;
         node.set(|faults| faults.down = false);
         until("another submission", async || submissions(&node, &kept) > 1).await;
         assert_eq!(submissions(&node, &doubtful), 0);

@@ -71,9 +71,7 @@ async fn any_doubt_keeps_the_transaction() {
     daemon.send(&sign(&funded(8), transfer(5))).await;
 
     other.set(|faults| faults.down = true);
-    let is_down =
-        async || daemon.call("txpool_health", [(); 0]).await["upstreams"][1]["up"] == false;
-    until("the loss of a node", is_down).await;
+    daemon.loses_node(1).await;
     daemon.send(&sign(&funded(9), transfer(0))).await;
 }
 

@@ -149,19 +149,20 @@ impl<'a> Builder<'a> {
     }
 
     fn include(&mut self, tx: &Tx) -> Result<Inclusion, ChainError> {
-        let signed = &tx.signed();
+        // A block that is nearly full passes over many, and none of them needs decoding.
+        if !self.has_room_for(tx.gas_limit()) {
+            return Ok(Inclusion::PassedOver);
+        }
+        let signed = tx.signed();
         let (size, blob_gas) = (signed.length(), signed.blob_gas_used().unwrap_or(0));
-        if !self.has_room_for(signed.gas_limit())
-            || blob_gas > self.blob_gas_left
-            || self.body_size + size > MAX_BODY_SIZE
-        {
+        if blob_gas > self.blob_gas_left || self.body_size + size > MAX_BODY_SIZE {
             return Ok(Inclusion::PassedOver);
         }
         let pass_over = |cause: &dyn std::fmt::Display| {
             tracing::debug!(hash = %tx.hash(), %cause, "left a transaction out of the block");
             Ok(Inclusion::PassedOver)
         };
-        let outcome = match self.machine.transact(TxEnv::from_recovered_tx(signed, tx.sender())) {
+        let outcome = match self.machine.transact(TxEnv::from_recovered_tx(&signed, tx.sender())) {
             Ok(outcome) => outcome,
             Err(EVMError::Database(error)) => return Err(error),
             Err(EVMError::Transaction(InvalidTransaction::NonceTooLow { .. })) => {
@@ -204,7 +205,7 @@ impl<'a> Builder<'a> {
         let first_log = self.log_count;
         self.log_count += logs.len() as u64;
         self.transactions.push(Executed {
-            signed: signed.clone(),
+            signed,
             sender: tx.sender(),
             success,
             gas_used,

@@ -272,9 +272,12 @@ impl Events {
         if events.is_empty() {
             return;
         }
-        let (first, weight) = (self.ring.read().end, events.iter().map(Event::weight).sum());
+        let (first, mut position) = {
+            let ring = self.ring.read();
+            (ring.end, ring.position)
+        };
+        let weight = events.iter().map(Event::weight).sum();
         let end = first + events.len() as u64;
-        let mut position = self.ring.read().position;
         let before = [position];
         let after_each = events.iter().map(|event| {
             position += u64::from(event.stored().is_some());

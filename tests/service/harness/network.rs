@@ -42,4 +42,11 @@ impl Client {
         until("the chain's head", async || height().await == chain.head().number).await;
         self.ready().await;
     }
+
+    /// Waits until the node at `index` of the upstreams counts as down.
+    pub(crate) async fn loses_node(&self, index: usize) {
+        let is_down =
+            async || self.call("txpool_health", [(); 0]).await["upstreams"][index]["up"] == false;
+        until("the loss of a node", is_down).await;
+    }
 }
